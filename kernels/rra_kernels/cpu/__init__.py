@@ -1,0 +1,1 @@
+"""The CPU back end: Numba code over explicit SIMD vectors."""

@@ -1,0 +1,20 @@
+"""Compiles a kernel's source to machine code, with Numba. Imported only when the cache misses."""
+
+import llvmlite.binding as llvm
+import numba
+from numba import types
+
+from rra_kernels.cpu import memory, vectors
+
+_INTEGERS = types.CPointer(types.int64)
+_SIGNATURE = types.void(_INTEGERS, _INTEGERS, types.CPointer(types.float64))
+
+
+def object_code(source: str, symbol: str, machine: llvm.TargetMachine) -> bytes:
+    """An object file that exports the kernel as `symbol`, and needs nothing of Numba to run."""
+    namespace = {"__name__": __name__, **vectors.NAMESPACE, **memory.NAMESPACE}
+    exec(compile(source, "<rra kernel>", "exec"), namespace)  # our own text: no user's is in it
+    function = numba.cfunc(_SIGNATURE, error_model="numpy")(namespace["kernel"])
+    module = llvm.parse_assembly(function.inspect_llvm())
+    module.get_function(function.native_name).name = symbol
+    return bytes(machine.emit_object(module))

@@ -1,0 +1,158 @@
+"""Loads and stores of SIMD vectors at raw addresses. Only the first `count` lanes touch memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from rra_kernels.cpu.vectors import (
+    DOUBLE,
+    I32,
+    I64,
+    Vector,
+    call_llvm,
+    lanes_between,
+    primitive,
+    shuffle,
+)
+from rra_kernels.launch import ITEM_SIZES
+
+_FLOATS = {"float32": ir.FloatType(), "float64": DOUBLE}
+
+
+def _element(dtype: str) -> Any:
+    return _FLOATS.get(dtype) or ir.IntType(8 * ITEM_SIZES[dtype])
+
+
+def _suffix(vector: Any) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def _widen(builder: Any, raw: Any, dtype: str) -> Any:
+    width = raw.type.count
+    wide = ir.VectorType(DOUBLE, width)
+    if dtype == "bfloat16":
+        words = ir.VectorType(I32, width)
+        raw = builder.shl(builder.zext(raw, words), words([16] * width))
+        raw = builder.bitcast(raw, ir.VectorType(ir.FloatType(), width))
+    elif dtype == "float16":
+        raw = builder.bitcast(raw, ir.VectorType(ir.HalfType(), width))
+    if "float" in dtype:
+        return raw if dtype == "float64" else builder.fpext(raw, wide)
+    return builder.sitofp(raw, wide) if dtype.startswith("int") else builder.uitofp(raw, wide)
+
+
+def _whole_or_masked(
+    builder: Any, count: Any, width: int, components: int, access: Callable[[Any], None]
+) -> None:
+    """Masks are slow on CPUs without AVX-512, so only a partial vector takes one."""
+    with builder.if_else(builder.icmp_signed("==", count, I64(width))) as (whole, partial):
+        with whole:
+            access(None)
+        with partial:
+            access(lanes_between(builder, I64(0), builder.mul(count, I64(components)), width * components))
+
+
+def _read(builder: Any, address: Any, count: Any, dtype: str, width: int, components: int) -> Any:
+    block = ir.VectorType(_element(dtype), width * components)
+    pointer = builder.inttoptr(address, block.as_pointer())
+    slot = cgutils.alloca_once(builder, block)
+
+    def access(mask: Any) -> None:
+        if mask is None:
+            value = builder.load(pointer, align=1)
+        else:
+            name = f"llvm.masked.load.{_suffix(block)}.p0"
+            value = call_llvm(builder, name, block, pointer, I32(1), mask, block(None))
+        builder.store(value, slot)
+
+    _whole_or_masked(builder, count, width, components, access)
+    return builder.load(slot)
+
+
+def load(address: Any, count: Any, dtype: Any, width: Any, components: Any) -> Any:
+    """A vector for each component, from memory in which they are interleaved."""
+    name, lanes, size = dtype.literal_value, width.literal_value, components.literal_value
+
+    def emit(builder: Any, address: Any, count: Any, *_: Any) -> Any:
+        block = _read(builder, address, count, name, lanes, size)
+        picks = [list(range(index, lanes * size, size)) for index in range(size)]
+        return [_widen(builder, shuffle(builder, block, block, pick), name) for pick in picks]
+
+    return types.UniTuple(Vector(lanes), size), emit
+
+
+def load_flags(address: Any, count: Any, width: Any) -> Any:
+    """Conditions from bytes, without the detour through float64."""
+    lanes = width.literal_value
+
+    def emit(builder: Any, address: Any, count: Any, _: Any) -> Any:
+        block = _read(builder, address, count, "bool", lanes, 1)
+        return builder.icmp_unsigned("!=", block, block.type(None))
+
+    return Vector(lanes, True), emit
+
+
+def gather(address: Any, stride: Any, count: Any, dtype: Any, width: Any) -> Any:
+    """A vector of the numbers `stride` bytes apart. Lanes past `count` repeat the last."""
+    name, lanes = dtype.literal_value, width.literal_value
+
+    def emit(builder: Any, address: Any, stride: Any, count: Any, *_: Any) -> Any:
+        raw = ir.VectorType(_element(name), lanes)(None)
+        last = builder.sub(count, I64(1))
+        for lane in map(I64, range(lanes)):
+            index = builder.select(builder.icmp_signed("<", lane, count), lane, last)
+            place = builder.add(address, builder.mul(index, stride))
+            value = builder.load(builder.inttoptr(place, raw.type.element.as_pointer()), align=1)
+            raw = builder.insert_element(raw, value, lane)
+        return _widen(builder, raw, name)
+
+    return Vector(lanes), emit
+
+
+def _concatenate(builder: Any, vectors: list[Any]) -> Any:
+    while len(vectors) > 1:
+        vectors = vectors + vectors[-1:] * (len(vectors) % 2)
+        both = list(range(2 * vectors[0].type.count))
+        vectors = [shuffle(builder, *vectors[i : i + 2], both) for i in range(0, len(vectors), 2)]
+    return vectors[0]
+
+
+def store(address: Any, count: Any, dtype: Any, *components: Vector) -> Any:
+    """Interleaves the components into memory."""
+    element, lanes, size = _element(dtype.literal_value), components[0].width, len(components)
+
+    def emit(builder: Any, address: Any, count: Any, _: Any, *values: Any) -> None:
+        narrow = ir.VectorType(element, lanes)
+        joined = _concatenate(builder, [builder.fptrunc(value, narrow) for value in values])
+        order = [index * lanes + lane for lane in range(lanes) for index in range(size)]
+        block = shuffle(builder, joined, joined, order)
+        pointer = builder.inttoptr(address, block.type.as_pointer())
+
+        def access(mask: Any) -> None:
+            if mask is None:
+                builder.store(block, pointer, align=1)
+            else:
+                name = f"llvm.masked.store.{_suffix(block.type)}.p0"
+                call_llvm(builder, name, ir.VoidType(), block, pointer, I32(1), mask)
+
+        _whole_or_masked(builder, count, lanes, size, access)
+
+    return types.void, emit
+
+
+def stack(size: Any) -> Any:
+    """The address of `size` bytes on the stack, on a cache line's edge."""
+
+    def emit(builder: Any, _: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.ArrayType(ir.IntType(8), size.literal_value))
+            memory.align = 64
+        return builder.ptrtoint(memory, I64)
+
+    return types.int64, emit
+
+
+NAMESPACE = {each.__name__: primitive(each) for each in (load, load_flags, gather, store, stack)}

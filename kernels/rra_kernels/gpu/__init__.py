@@ -1,0 +1,1 @@
+"""The GPU back end: Triton code, for CUDA tensors."""

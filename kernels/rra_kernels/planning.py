@@ -1,0 +1,147 @@
+"""Turns a scan and its inputs' layouts into launches, for either back end."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from rra_kernels import affine
+from rra_kernels.graph import substitute
+from rra_kernels.launch import Backend, Launch, Layout, Parallel, placeholders
+from rra_kernels.lowering import lower
+from rra_kernels.scan import Scan, column, states
+
+Step = tuple[Launch, list[int]]
+"""A launch, and which of the plan's buffers it takes."""
+
+_MOST_FIELDS = 24  # beyond this a tile's fields no longer fit in registers
+
+
+@lru_cache(maxsize=256)
+def _analyse(scan: Scan) -> tuple[Scan, Parallel | None]:
+    scan = replace(scan, step=lower(scan.step), outputs=tuple(map(lower, scan.outputs)))
+    before = states(len(scan.step))
+    maps = []
+    for step, variable in zip(scan.step, before, strict=True):
+        found = affine.read(step, variable)
+        if found is None:
+            return scan, None
+        maps.append(found)
+    composition = affine.Composition(maps)
+    count = len(composition.row)
+    if not 0 < count <= _MOST_FIELDS:
+        return scan, None
+    earlier, later = placeholders("earlier", count), placeholders("later", count)
+    return scan, Parallel(
+        composition.row,
+        composition.identity,
+        composition.combine(earlier, later),
+        composition.advance(before, later),
+    )
+
+
+def _flat(launch: Launch) -> bool:
+    return all(x.row_stride == launch.lanes * x.lane_stride for x in launch.inputs.values())
+
+
+def _windows(whole: Launch, window: int, buffers: list[int]) -> list[Step]:
+    """Every element is a lane of one scan `window` rows deep; a plain scan does the last rows."""
+    if not _flat(whole):
+        raise ValueError("a scan with a window needs contiguous inputs")
+    full = (whole.rows - window + 1) * whole.lanes
+    wide = replace(whole, parallel=None, rows=window, steps=window, lanes=full, last_only=True)
+    return [(wide, buffers), (replace(whole, steps=window - 1), buffers)][: 1 + (window > 1)]
+
+
+def _chunked(whole: Launch, parallel: Parallel, buffers: list[int]) -> list[Step]:
+    """Collapse each chunk to one map, scan the maps for each chunk's start, then run the chunks."""
+    count, size = len(parallel.fields), len(whole.scan.step)
+    earlier, later = placeholders("earlier", count), placeholders("later", count)
+    maps, starts = len(buffers), len(buffers) + 1
+    inputs = buffers[: len(whole.inputs)]
+    given_start = buffers[-1:] if whole.has_start else []
+
+    extend = substitute(parallel.combine, dict(zip(earlier, states(count), strict=True)))
+    step = substitute(extend, dict(zip(later, parallel.fields, strict=True)))
+    collapse = replace(
+        whole,
+        scan=Scan(tuple(x.label for x in parallel.identity), step, (step,), whole.scan.reverse),
+        parallel=replace(parallel, advance=extend),
+        output_dtype="float64",
+        has_start=False,
+        last_only=True,
+    )
+
+    fields = tuple(column("maps", index) for index in range(count))
+    step = substitute(parallel.advance, dict(zip(later, fields, strict=True)))
+    link = Launch(
+        Scan(whole.scan.initial, step, (states(size),)),
+        replace(parallel, fields=fields),
+        {"maps": Layout.contiguous("float64", whole.lanes, count)},
+        "float64",
+        rows=whole.chunks,
+        lanes=whole.lanes,
+        steps=whole.chunks,
+        has_start=whole.has_start,
+    )
+    return [
+        (collapse, [*inputs, maps]),
+        (link, [maps, starts, *given_start]),
+        (replace(whole, has_start=True), [*buffers[: len(buffers) - len(given_start)], starts]),
+    ]
+
+
+def _tidy(layout: Layout, rows: int, lanes: int) -> Layout:
+    """An axis of one element may have any stride: give it the most convenient."""
+    if layout.components == 1:
+        layout = layout._replace(component_stride=Layout.contiguous(layout.dtype, 1, 1)[-1])
+    if lanes == 1:
+        layout = layout._replace(lane_stride=layout.row_stride)
+    return layout._replace(row_stride=lanes * layout.lane_stride) if rows == 1 else layout
+
+
+class Plan:
+    """A scan, prepared for one size and layout of input."""
+
+    def __init__(
+        self,
+        scan: Scan,
+        inputs: dict[str, Layout],
+        shape: tuple[int, int],
+        output_dtype: str,
+        backend: Backend,
+        has_start: bool = False,
+    ) -> None:
+        rows, lanes = shape
+        scan, parallel = _analyse(scan)
+        inputs = {name: _tidy(layout, rows, lanes) for name, layout in inputs.items()}
+        whole = Launch(scan, parallel, inputs, output_dtype, rows, lanes, rows, has_start=has_start)
+        buffers = list(range(len(inputs) + len(scan.outputs) + has_start))
+        self.backend = backend
+        self._scratch: list[int] = []
+        self.steps: list[Step] = [(whole, buffers)]
+        if rows * lanes == 0:
+            self.steps = []
+        elif not scan.step and _flat(whole):
+            self.steps = [(replace(whole, rows=1, steps=1, lanes=rows * lanes), buffers)]
+        elif scan.window is not None and scan.window < rows:
+            self.steps = _windows(whole, scan.window, buffers)
+        elif parallel is not None and (chunks := backend.chunks(whole)) > 1:
+            chunks = -(-rows // -(-rows // chunks))  # so that none is empty
+            self.steps = _chunked(replace(whole, chunks=chunks), parallel, buffers)
+            self._scratch = [chunks * lanes * len(x) for x in (parallel.fields, scan.step)]
+        self._compiled: list[Any] | None = None
+
+    def source(self) -> str:
+        return "\n\n".join(self.backend.source(launch) for launch, _ in self.steps)
+
+    def run(self, buffers: Sequence[Any]) -> None:
+        """`buffers` are the inputs, the contiguous outputs to fill, and any start."""
+        if self._compiled is None:
+            self._compiled = [self.backend.compile(launch) for launch, _ in self.steps]
+        if len(self._compiled) == 1:
+            self._compiled[0](buffers)
+            return
+        buffers = [*buffers, *map(self.backend.scratch, self._scratch)]
+        for kernel, (_, taken) in zip(self._compiled, self.steps, strict=True):
+            kernel([buffers[index] for index in taken])

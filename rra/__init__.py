@@ -1,0 +1,46 @@
+"""Reinforcement learning for any objective that can be written as (init, update, post)."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if find_spec("gymnasium"):
+    import rra_envs  # noqa: F401  (registers the rra/ environments)
+
+if TYPE_CHECKING:
+    from rra import agg as agg
+    from rra.agents import PPO as PPO
+    from rra.agents import load as load
+    from rra.algebra import Aggregator as Aggregator
+    from rra.algebra import check_laws as check_laws
+    from rra.algebra import parse as parse
+    from rra.targets import Tracker as Tracker
+    from rra.targets import explain as explain
+    from rra.targets import gae as gae
+    from rra.targets import returns as returns
+    from rra.targets import running as running
+    from rra.targets import signals as signals
+    from rra.targets import statistics as statistics
+
+# Each name loads when first used: importing torch takes seconds, and `rra --help` must not.
+_EXPORTS = {
+    "algebra": ["Aggregator", "check_laws", "parse"],
+    "targets": ["Tracker", "explain", "gae", "returns", "running", "signals", "statistics"],
+    "agents": ["PPO", "load"],
+}
+_MODULES = ["agg", "finance"]
+__all__ = [*_MODULES, *(name for names in _EXPORTS.values() for name in names)]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"rra.{name}")
+    for package, names in _EXPORTS.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"rra.{package}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'rra' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,104 @@
+"""Runs a fold from the first reward on, as the `episode` method must."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from rra.algebra.fold import Fold, Statistic, share, unmarked, variable, variables
+from rra.algebra.probes import disagreement, probes
+from rra_kernels import affine
+from rra_kernels.graph import Node, constant, reduce, substitute
+from rra_kernels.reference import Function
+
+
+class NotForward(ValueError):
+    """The objective cannot be computed as its rewards arrive."""
+
+
+@dataclass(frozen=True)
+class Forward:
+    fold: Fold
+    """Its update appends a reward, and its post is the value of the rewards so far."""
+    terminated: tuple[Node, ...]
+    """The post at termination, with any terminal value."""
+
+
+def _order_free(statistic: Statistic) -> bool:
+    """A plain sum, product, maximum or minimum of a function of the rewards."""
+    if statistic.map is None or statistic.map.keep != affine.ONE:
+        return False
+    return sum(x != y for x, y in zip(statistic.map, affine.IDENTITY, strict=True)) <= 1
+
+
+def _composed(statistic: Statistic, step: affine.Map) -> tuple[list[Statistic], affine.Map]:
+    """Statistics for the map that the rewards so far apply to the later ones' statistic."""
+    fields = {
+        name: variable(name, field.digest if name in ("keep", "slope") else statistic.variable.digest)
+        for name, field, neutral in zip(step._fields, step, affine.IDENTITY, strict=True)
+        if field != neutral
+    }
+    so_far = affine.Map(**fields)
+    appended = affine.compose(step, so_far, positive=affine.is_positive(step.slope))
+    titles = {"keep": "open", "slope": "discount"}
+    statistics = []
+    for name, own in fields.items():
+        start = getattr(affine.IDENTITY, name).label
+        title = titles.get(name, statistic.name)
+        statistics.append(Statistic(own, title, start, start, getattr(appended, name)))
+    return statistics, so_far
+
+
+def _parts_reading_only(post: tuple[Node, ...], allowed: set[Node]) -> list[Node]:
+    """The largest parts of `post` that read no other statistics."""
+    parts: list[Node] = []
+
+    def visit(node: Node, inside: list[bool]) -> bool:
+        if all(inside):
+            return node.op != "statistic" or node in allowed
+        parts.extend(arg for arg, fits in zip(node.args, inside, strict=True) if fits)
+        return False
+
+    whole = reduce(post, visit)
+    return parts + [node for node, fits in zip(post, whole, strict=True) if fits]
+
+
+def _verify(claimed: Fold) -> None:
+    """The value must be the same whether its statistics take the rewards forwards or backwards."""
+    parts = Function(claimed.variables, claimed.post)
+    onward = [replace(each, update=each.forward or each.update) for each in claimed.statistics]
+    start = [each.empty for each in claimed.statistics]
+    for rewards in probes(claimed):
+        found = parts(*Fold(tuple(onward), ()).run(rewards, start))
+        right = parts(*claimed.run(rewards[::-1], start))
+        for pair in zip(found, right, strict=True):
+            if example := disagreement(rewards, *pair):
+                if any(each.forward for each in claimed.statistics):
+                    raise NotForward(f"its `forward` or `merge` disagrees with `update`: {example}")
+                raise NotForward(
+                    f"the order of its rewards matters (taken in reverse, {example}), and it has "
+                    "no `forward` or `merge`"
+                )
+
+
+@lru_cache(maxsize=256)
+def forward(fold: Fold) -> Forward:
+    """Discounts are derived from the update. Whatever else is not plainly order-free is tested."""
+    post = unmarked(fold.post)
+    declared = fold.only(x.variable for x in fold.statistics if x.map is None or x.forward)
+    statistics: list[Statistic] = []
+    cut: dict[Node, Node] = {}
+    ended: dict[Node, Node] = {}
+    for each in fold.statistics:
+        plain = each.init == each.empty
+        if each.variable in declared.variables and not plain:
+            raise NotForward(f"its statistic {each.name!r} has a terminal value but is no sum")
+        if each.map is None or each.variable in declared.variables or (plain and _order_free(each)):
+            statistics.append(replace(each, update=each.forward or each.update, forward=None))
+        else:
+            fields, so_far = _composed(each, each.map)
+            statistics += fields
+            cut[each.variable] = affine.evaluate(so_far, constant(each.empty))
+            ended[each.variable] = affine.evaluate(so_far, constant(each.init))
+    parts = [x for x in _parts_reading_only(post, set(declared.variables)) if variables([x])]
+    if parts:
+        _verify(Fold(declared.statistics, tuple(parts)))
+    return Forward(Fold(share(statistics), substitute(post, cut)), substitute(post, ended))

@@ -1,0 +1,80 @@
+"""Splits a post into the terms of a sum, by how each is best learned."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rra.algebra.fold import Fold, Statistic, variables
+from rra_kernels import affine
+from rra_kernels.graph import ONE, ZERO, Node, call, constant, leaves, ordered
+
+
+def linear_terms(root: Node) -> dict[Node, float]:
+    """`root` as a weighted sum. A constant part is the weight of ONE."""
+    weights: dict[Node, float] = defaultdict(float, {root: 1.0})
+    terms: dict[Node, float] = defaultdict(float)
+    for node in reversed(ordered([root])):
+        if not (weight := weights[node]):
+            continue
+        factors = [arg.label if arg.op == "constant" else None for arg in node.args]
+        match node.op, *factors:
+            case ("constant",):
+                terms[ONE] += weight * node.label
+            case ("add" | "sub", _, _):
+                weights[node.args[0]] += weight
+                weights[node.args[1]] += weight if node.op == "add" else -weight
+            case ("neg", _):
+                weights[node.args[0]] -= weight
+            case ("mul", float(factor), _):
+                weights[node.args[1]] += weight * factor
+            case ("mul" | "div", _, float(factor)) if factor:
+                weights[node.args[0]] += weight * factor if node.op == "mul" else weight / factor
+            case _:
+                terms[node] += weight
+    return {node: weight for node, weight in terms.items() if weight}
+
+
+def _scales(statistic: Statistic) -> bool:
+    """A discounted maximum or minimum, which discounting all rewards once more only scales."""
+    step = statistic.map
+    if step is None or statistic.discount == 1 or step.offset != ZERO:
+        return False
+    one_sided = step.low == affine.LOWEST or step.high == affine.HIGHEST
+    return one_sided and statistic.init == statistic.empty
+
+
+@dataclass(frozen=True)
+class Terms:
+    """post = the weighted `stationary` statistics + `per_episode` + `pooled` + `offset`."""
+
+    stationary: dict[Statistic, float]
+    """Sums and discounted extremes: what they have still to gain does not depend on the time."""
+    per_episode: Fold
+    pooled: Fold
+    offset: float
+
+
+@lru_cache(maxsize=256)
+def split(fold: Fold) -> Terms:
+    (post,) = fold.post
+    by_variable = dict(zip(fold.variables, fold.statistics, strict=True))
+    terms = linear_terms(post)
+    offset = terms.pop(ONE, 0.0)
+    stationary = {}
+    per_episode = pooled = ZERO
+    for node, weight in terms.items():
+        statistic = by_variable.get(node)
+        weighted = call("mul", constant(weight), node)
+        if statistic and (statistic.is_sum or _scales(statistic)):
+            stationary[statistic] = weight
+        elif not leaves([node], "pooled"):
+            per_episode = call("add", per_episode, weighted)
+        elif set(variables([node])) & set(ordered([node], lambda x: x.op == "pooled")):
+            raise ValueError(
+                "a pooled term such as sharpe() can only be added to a per-episode term, or "
+                "subtracted from it: write mean() / std() for a ratio within each episode, or put "
+                "pooled(...) round the other term too"
+            )
+        else:
+            pooled = call("add", pooled, weighted)
+    return Terms(stationary, fold.only([per_episode]), fold.only([pooled]), offset)

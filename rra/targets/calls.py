@@ -1,0 +1,176 @@
+"""Checks a batched function's arguments and runs its kernel.
+
+All that follows from the arguments' types, shapes and strides is worked out once and cached, since
+for a small batch the checks would cost more than the kernel.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rra.algebra import Aggregator, as_objective
+from rra.targets.recursions import scan_for
+from rra_kernels.cpu.backend import Cpu
+from rra_kernels.gpu.backend import Gpu
+from rra_kernels.launch import ITEM_SIZES, Backend, Layout
+from rra_kernels.planning import Plan
+
+INPUTS = ("rewards", "terminated", "truncated", "next_values", "values")
+_STATISTICS = ("next_values", "values")
+_CPU = torch.device("cpu")
+
+
+class Form(NamedTuple):
+    """What matters of an array besides its contents."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    device: torch.device | None
+    """None for NumPy."""
+
+    @property
+    def type_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def layout(self, rank: int, components: int) -> Layout:
+        """As [rows, lanes, components], given that the rewards have `rank` axes."""
+        unit = 1 if self.device is None else ITEM_SIZES[self.type_name]
+        row, *rest = (stride * unit for stride in self.strides)
+        lane, component, *_ = [*[0] * (rank == 1), *rest, 0]
+        return Layout(self.type_name, components, row, lane, component)
+
+
+def backend_for(device: torch.device, threads: int) -> Backend:
+    if device.type == "cuda":
+        return Gpu(device, torch.cuda.get_device_properties(device).multi_processor_count)
+    if device.type != "cpu":
+        raise ValueError(f"tensors must be on the CPU or on CUDA, not on {device}")
+    return Cpu(threads)
+
+
+def _check_options(lam: Any, n_step: Any, bootstraps: bool) -> None:
+    if not isinstance(lam, Real) or not 0 <= float(lam) <= 1:
+        raise ValueError(f"lam must be a number between 0 and 1, not {lam!r}")
+    if n_step is not None and not (isinstance(n_step, Integral) and int(n_step) >= 1):
+        raise ValueError(f"n_step must be a whole number, 1 or more, not {n_step!r}")
+    if not bootstraps and (lam != 1 or n_step is not None):
+        raise ValueError(f"{'n_step' if n_step else 'lam < 1'} needs next_values")
+
+
+def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) -> None:
+    for name in ("rewards", *(("next_values", "values") if function == "gae" else ())):
+        if name not in forms:
+            raise TypeError(f"{name} must be an array, not None")
+    rewards = forms["rewards"]
+    shape = list(rewards.shape)
+    if len(shape) not in (1, 2):
+        raise ValueError(f"rewards must have shape [T] or [T, B], not {shape}")
+    for name, form in forms.items():
+        if form.type_name not in ITEM_SIZES:
+            raise TypeError(f"{name} must hold real numbers or booleans, not {form.type_name}")
+        if (form.device or _CPU) != (rewards.device or _CPU):
+            raise ValueError(
+                f"{name} is on {form.device or _CPU}, but rewards are on {rewards.device or _CPU}"
+            )
+        allowed, reason = [shape], "like rewards"
+        if name in _STATISTICS:
+            allowed = [[*shape, objective.size], *[shape] * (objective.size == 1)]
+            reason = f"like rewards, and then the statistics {objective.names} of {objective}"
+        if list(form.shape) not in allowed:
+            raise ValueError(f"{name} must have shape {allowed[-1]} ({reason}), not {list(form.shape)}")
+
+
+class Job:
+    """A batched function's scan and outputs, for one objective and one form of each argument."""
+
+    def __init__(
+        self,
+        function: str,
+        objective: Aggregator | str,
+        lam: float,
+        n_step: int | None,
+        given: Sequence[tuple[Any, ...] | None],
+    ) -> None:
+        objective = as_objective(objective)
+        forms = {name: Form(*x) for name, x in zip(INPUTS, given, strict=True) if x is not None}
+        _check_arrays(function, objective, forms)
+        _check_options(lam, n_step, "next_values" in forms)
+        self.scan = scan_for(function, objective, forms, float(lam), n_step and int(n_step))
+        self._forms, self._size = forms, objective.size
+
+        _, shape, _, self.device = forms["rewards"]
+        self._shapes = [(*shape, len(output)) for output in self.scan.outputs]
+        if function in ("returns", "gae", "signals") and len(objective.fold.post) == 1:
+            self._shapes[0] = tuple(shape)
+        if function == "gae":
+            self._shapes[1] = tuple(forms["values"].shape)
+        numbers = [forms[name].type_name for name in ("rewards", *_STATISTICS) if name in forms]
+        narrow = "float64" not in numbers and any("float" in name for name in numbers)
+        self._type_name = "float32" if narrow else "float64"
+        self._dtype = getattr(np if self.device is None else torch, self._type_name)
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        rank = len(self._forms["rewards"].shape)
+        return {
+            name: form.layout(rank, self._size if name in _STATISTICS else 1)
+            for name, form in self._forms.items()
+        }
+
+    def plan(self, backend: Backend) -> Plan:
+        rows, lanes, *_ = *self._forms["rewards"].shape, 1
+        return Plan(self.scan, self.layouts, (rows, lanes), self._type_name, backend)
+
+    def allocate(self) -> list[Any]:
+        if self.device is None:
+            return [np.empty(shape, self._dtype) for shape in self._shapes]
+        return [torch.empty(x, dtype=self._dtype, device=self.device) for x in self._shapes]
+
+
+@lru_cache(maxsize=1024)
+def prepare(threads: int, *arguments: Any) -> tuple[Job, Plan]:
+    job = Job(*arguments)
+    return job, job.plan(backend_for(job.device or _CPU, threads))
+
+
+def _as_array(name: str, given: Any) -> Any:
+    try:
+        return np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} is not an array of one shape: {error}") from None
+
+
+def run(
+    function: str, objective: Aggregator | str, lam: float, n_step: int | None, given: Sequence[Any]
+) -> list[Any]:
+    """The outputs of the batched `function`. `given` holds the INPUTS, None where absent."""
+    arrays: list[Any] = []
+    forms: list[tuple[Any, ...] | None] = []
+    for each in given:
+        if each is None:
+            forms.append(None)
+            continue
+        if type(each) is not np.ndarray and isinstance(each, torch.Tensor):
+            if n_step:
+                each = each.contiguous()
+            forms.append((each.dtype, each.shape, each.stride(), each.device))
+        else:
+            if type(each) is not np.ndarray:
+                each = _as_array(INPUTS[len(forms)], each)
+            if n_step:
+                each = np.ascontiguousarray(each)
+            forms.append((each.dtype, each.shape, each.strides, None))
+        arrays.append(each)
+    try:
+        job, plan = prepare(torch.get_num_threads(), function, objective, lam, n_step, (*forms,))
+    except TypeError:
+        Job(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
+        raise
+    outputs = job.allocate()
+    plan.run(arrays + outputs)
+    return outputs

@@ -1,0 +1,35 @@
+"""The batched functions as one torch operator, so that `torch.compile` keeps them in its graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rra.algebra import Aggregator
+from rra.algebra.aggregator import BY_HANDLE
+from rra.targets import calls
+
+
+@torch.library.custom_op("rra::batched", mutates_args=())
+def _batched(
+    function: str, handle: str, lam: float, n_step: int | None, given: Sequence[Tensor | None]
+) -> list[Tensor]:
+    return calls.run(function, BY_HANDLE[handle], lam, n_step, given)
+
+
+@_batched.register_fake
+def _shapes(
+    function: str, handle: str, lam: float, n_step: int | None, given: Sequence[Tensor | None]
+) -> list[Tensor]:
+    forms = [x if x is None else calls.Form(x.dtype, x.shape, x.stride(), x.device) for x in given]
+    job = calls.Job(function, BY_HANDLE[handle], lam, n_step, forms)
+    return job.allocate()
+
+
+def run(
+    function: str, objective: Aggregator, lam: float, n_step: int | None, given: Sequence[Any]
+) -> list[Any]:
+    tensors = [x if x is None else torch.as_tensor(x).detach() for x in given]
+    outputs: list[Tensor] = _batched(function, objective.handle, float(lam), n_step, tensors)
+    return outputs if isinstance(given[0], Tensor) else [x.numpy() for x in outputs]
