@@ -5,13 +5,13 @@ steps then collapse into one map, which is what lets a scan work on its rows in 
 """
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rra_kernels.graph import ONE, ZERO, Node, call, constant, leaves, reduce
 
-LOWEST, HIGHEST, TINY = constant(-math.inf), constant(math.inf), constant(sys.float_info.min)
+LOWEST, HIGHEST = constant(-math.inf), constant(math.inf)
+TINY = constant(1e-150)  # its square is still a normal number: subnormal arithmetic is slow
 
 
 class Map(NamedTuple):

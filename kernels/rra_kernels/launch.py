@@ -78,10 +78,21 @@ class Launch:
     def chunk_rows(self) -> int:
         return -(-self.steps // self.chunks)
 
+    @property
+    def buffers(self) -> list[str]:
+        """Their names in the generated code."""
+        outputs = [f"out{index}" for index in range(len(self.scan.outputs))]
+        return [*self.inputs, *outputs, *["start"] * self.has_start]
+
     def loads(self) -> dict[str, list[Node]]:
         """The leaves that read each input."""
         read = [node for node in ordered(self.scan.roots) if node.op in ("column", "flag")]
         return {name: [node for node in read if node.label[0] == name] for name in self.inputs}
+
+    @property
+    def flat(self) -> bool:
+        """Whether each row goes on in memory where the last one ended."""
+        return all(x.row_stride == self.lanes * x.lane_stride for x in self.inputs.values())
 
     def outputs_after_step(self) -> list[tuple[Node, ...]]:
         """The outputs, reading the placeholders "after" instead of taking the step themselves."""

@@ -40,13 +40,9 @@ def _analyse(scan: Scan) -> tuple[Scan, Parallel | None]:
     )
 
 
-def _flat(launch: Launch) -> bool:
-    return all(x.row_stride == launch.lanes * x.lane_stride for x in launch.inputs.values())
-
-
 def _windows(whole: Launch, window: int, buffers: list[int]) -> list[Step]:
     """Every element is a lane of one scan `window` rows deep; a plain scan does the last rows."""
-    if not _flat(whole):
+    if not whole.flat:
         raise ValueError("a scan with a window needs contiguous inputs")
     full = (whole.rows - window + 1) * whole.lanes
     wide = replace(whole, parallel=None, rows=window, steps=window, lanes=full, last_only=True)
@@ -116,13 +112,13 @@ class Plan:
         scan, parallel = _analyse(scan)
         inputs = {name: _tidy(layout, rows, lanes) for name, layout in inputs.items()}
         whole = Launch(scan, parallel, inputs, output_dtype, rows, lanes, rows, has_start=has_start)
-        buffers = list(range(len(inputs) + len(scan.outputs) + has_start))
+        buffers = list(range(len(whole.buffers)))
         self.backend = backend
         self._scratch: list[int] = []
         self.steps: list[Step] = [(whole, buffers)]
         if rows * lanes == 0:
             self.steps = []
-        elif not scan.step and _flat(whole):
+        elif not scan.step and whole.flat:
             self.steps = [(replace(whole, rows=1, steps=1, lanes=rows * lanes), buffers)]
         elif scan.window is not None and scan.window < rows:
             self.steps = _windows(whole, scan.window, buffers)

@@ -3,19 +3,22 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rra_kernels.cpu import cache
-from rra_kernels.cpu.codegen import Kernel, Task, vector_width
-from rra_kernels.cpu.threads import run_all
+from rra_kernels.cpu.codegen import Kernel, Task, most_lanes
+from rra_kernels.cpu.threads import run_on
 from rra_kernels.launch import Launch
 
-_ELEMENTS_PER_THREAD = 1 << 18  # less is done before a sleeping thread has woken
+_ELEMENTS_PER_THREAD = 1 << 17  # less is done before a sleeping thread has woken
 _LANES_PER_THREAD = 256  # shorter pieces of a row defeat the prefetcher
-_STRIDED_STRETCH = 32  # so that a transposed input's cache lines are used up while they are here
+_ELEMENTS_IN_CACHE = 1 << 20  # up to here, prefetching only costs
+_PREFETCHED_LANES = 512
+_TRANSPOSED_PANEL = 32  # each lane of a transposed input keeps a cache line of its own busy
 
 _pointer_at = ctypes.c_size_t.from_address
 
@@ -41,13 +44,15 @@ class Cpu(NamedTuple):
     def _tasks(self, launch: Launch) -> list[Task]:
         pieces = min(self._useful_threads(launch), launch.lanes // _LANES_PER_THREAD) or 1
         edges = [launch.lanes * piece // pieces // 64 * 64 for piece in range(pieces)]
-        if launch.lanes <= vector_width(launch):
-            stretch = launch.steps
-        else:
-            stretch = 1 if all(x.dense for x in launch.inputs.values()) else _STRIDED_STRETCH
+        panel = most_lanes(launch)
+        if any(abs(x.lane_stride) > abs(x.row_stride) > 0 for x in launch.inputs.values()):
+            panel = min(panel, _TRANSPOSED_PANEL)
+        ahead = -(-_PREFETCHED_LANES // min(panel, launch.lanes // pieces))
+        ahead *= -1 if launch.scan.reverse else 1
+        ahead *= launch.steps * launch.lanes > _ELEMENTS_IN_CACHE
         cuts = pairwise([*range(0, launch.steps, launch.chunk_rows), launch.steps])
         return [
-            Task(launch.rows, launch.lanes, chunk, *steps, *lanes, stretch)
+            Task(chunk, *steps, *lanes, panel, ahead)
             for chunk, steps in enumerate(cuts)
             for lanes in pairwise([*edges, launch.lanes])
         ]
@@ -56,22 +61,11 @@ class Cpu(NamedTuple):
         return Kernel(launch).source
 
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
-        kernel = Kernel(launch)
-        native = cache.load(kernel.source)
-        constants = np.array(kernel.constants, np.float64).tobytes()
-        strides = [stride for layout in launch.inputs.values() for stride in layout[2:]]
-        tasks = [np.array([*task, *strides], np.int64).tobytes() for task in self._tasks(launch)]
-        count = len(launch.inputs) + len(launch.scan.outputs) + launch.has_start
-        pack = struct.Struct(f"{count}Q").pack
-
-        def run(buffers: Sequence[Any]) -> None:
-            native(tasks[0], pack(*map(_address, buffers)), constants)
-
-        def run_threaded(buffers: Sequence[Any]) -> None:
-            # Each thread holds the buffers: they outlive it even if the caller is interrupted.
-            run_all(lambda task: native(task, pack(*map(_address, buffers)), constants), tasks)
-
-        return run if len(tasks) == 1 else run_threaded
+        kernel, tasks = Kernel(launch), self._tasks(launch)
+        native, words = cache.load(kernel.source), kernel.words(tasks)
+        call = native if len(tasks) == 1 else partial(run_on, self.threads, native)
+        pack = struct.Struct(f"q{len(launch.buffers)}Q").pack
+        return lambda buffers: call(pack(0, *map(_address, buffers)) + words)
 
     def scratch(self, size: int) -> Any:
         return np.empty(size)

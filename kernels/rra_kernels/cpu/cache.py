@@ -18,9 +18,9 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-Native = Callable[[bytes, bytes, bytes], None]
+Native = Callable[[bytes], None]
 
-_PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 3)  # calls release the GIL
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # calls release the GIL
 _loaded: dict[str, tuple[Native, Any]] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half way through

@@ -1,10 +1,14 @@
 """Writes a launch's Numba source.
 
-A kernel takes three arrays: `sizes` (a Task, then each input's three strides), the buffers'
-`addresses`, and the `constants`. Whatever the arrays' types, it computes in float64.
+A kernel takes one array of 64-bit words: a counter of the tasks taken, the buffers' addresses, and
+then `Kernel.words`. Whatever the buffers' types, it computes in float64.
 """
 
+from collections import defaultdict
+from contextlib import AbstractContextManager
 from typing import NamedTuple
+
+import numpy as np
 
 from rra_kernels.graph import Node, leaves
 from rra_kernels.launch import ITEM_SIZES, Launch, Parallel, placeholders
@@ -12,22 +16,23 @@ from rra_kernels.scan import FIRST, states
 from rra_kernels.source import Writer, named
 
 WIDTH = 8
+_CACHE_LINE = 64
 _MOST_VECTOR_COMPONENTS = 16  # interleaving more takes LLVM longer than the vectors save
-_PANEL_BYTES = 1 << 15  # the state of the lanes in hand stays in the first-level cache
+_PANEL_BYTES = 1 << 16  # of state: it must fit in the cache, and on any thread's stack
 
 
 class Task(NamedTuple):
-    """The steps and lanes of one kernel call."""
+    """The steps and lanes that a thread takes at a time."""
 
-    rows: int
-    lanes: int
     chunk: int
     begin: int
     end: int
     first_lane: int
     end_lane: int
-    stretch: int
-    """How many steps one vector of lanes takes before the next vector has its turn."""
+    panel: int
+    """How many lanes go through the rows together."""
+    ahead: int
+    """From the row in hand to the one to prefetch, or 0 for none."""
 
 
 def _widest(launch: Launch) -> int:
@@ -36,46 +41,55 @@ def _widest(launch: Launch) -> int:
 
 def tile_rows(launch: Launch) -> int:
     """How many rows share a vector. More than one takes a parallel form, and evenly spaced lanes."""
-    even = all(x.row_stride == launch.lanes * x.lane_stride for x in launch.inputs.values())
-    if launch.parallel and even and launch.steps > 1 and _widest(launch) <= _MOST_VECTOR_COMPONENTS:
+    if launch.parallel and launch.flat and launch.steps > 1 and _widest(launch) <= _MOST_VECTOR_COMPONENTS:
         return max(WIDTH // launch.lanes, 1)
     return 1
 
 
-def vector_width(launch: Launch) -> int:
+def _vector_width(launch: Launch) -> int:
     lone = launch.lanes == 1 and tile_rows(launch) == 1 and launch.rows > 1
     return 1 if lone or _widest(launch) > _MOST_VECTOR_COMPONENTS else WIDTH
 
 
+def most_lanes(launch: Launch) -> int:
+    """The widest panel."""
+    return max(_PANEL_BYTES // (8 * max(len(launch.scan.step), 1)) // WIDTH, 1) * WIDTH
+
+
 class Kernel:
-    """The source of a launch, and the values of its constants."""
+    """The source of a launch, and the arguments that do not change from call to call."""
 
     def __init__(self, launch: Launch) -> None:
-        self._launch, self._width = launch, vector_width(launch)
+        self._launch, self._width = launch, _vector_width(launch)
         self._before = states(len(launch.scan.step))
-        self._out = Writer(lambda text: f"splat({text}, {self._width})")
-        with self._out.block("def kernel(sizes, addresses, constants)"):
-            self._unpack()
-            head = len(self._out.lines)
+        self._out = out = Writer(lambda text: f"splat({text}, {self._width})")
+        self._sizes = {"rows": launch.rows, "lanes": launch.lanes}
+        for name, layout in launch.inputs.items():
+            axes = ("row",) if layout.dense else ("row", "lane", "component")
+            self._sizes |= {f"{name}_{x}": getattr(layout, f"{x}_stride") for x in axes}
+        with out.block("def kernel(words)"), out.block("for _ in range(tasks)"):
+            out.line("task = take_turn(words)")
+            with out.block("if task >= tasks"):
+                out.line("break")
+            for index, name in enumerate(Task._fields):
+                out.line(f"{name} = words[table + task * {len(Task._fields)} + {index}]")
             if launch.parallel and tile_rows(launch) > 1:
                 self._tiled(launch.parallel)
+            elif launch.lanes <= self._width:
+                self._narrow()
             else:
-                self._sequential()
-        self.constants = self._out.constants
-        self._out.lines[head:head] = [
-            f"    c{i} = splat(constants[{i}], {self._width})" for i in range(len(self.constants))
-        ]
-        self.source = "\n".join(self._out.lines) + "\n"
+                self._wide()
+        integers = [*launch.buffers, *self._sizes, "tasks"]
+        head = [f"{name} = words[{index}]" for index, name in enumerate(integers, 1)]
+        for index in range(len(out.constants)):
+            head.append(f"c{index} = splat(as_float(words[{len(head) + 1}]), {self._width})")
+        head.append(f"table = {len(head) + 1}")
+        out.lines[1:1] = ["    " + line for line in head]
+        self.source = "\n".join(out.lines) + "\n"
 
-    def _unpack(self) -> None:
-        launch = self._launch
-        axes = ("row", "lane", "component")
-        sizes = [*Task._fields, *(f"{name}_{axis}" for name in launch.inputs for axis in axes)]
-        outputs = [f"out{index}" for index in range(len(launch.scan.outputs))]
-        buffers = [*launch.inputs, *outputs, *["start"] * launch.has_start]
-        for array, names in (("sizes", sizes), ("addresses", buffers)):
-            for index, name in enumerate(names):
-                self._out.line(f"{name} = {array}[{index}]")
+    def words(self, tasks: list[Task]) -> bytes:
+        parts = [*self._sizes.values(), len(tasks)], self._out.constants, tasks
+        return b"".join(np.array(x, t).tobytes() for x, t in zip(parts, "qdq", strict=True))
 
     def _start(self, prefix: str) -> list[str]:
         size = len(self._before)
@@ -121,42 +135,87 @@ class Kernel:
             components = ", ".join(next(values) for _ in output)
             self._out.line(f'store({place}, count, "{dtype}", {components})')
 
-    def _sequential(self) -> None:
-        """Lanes across the vector, and a loop down the rows."""
-        launch, out, width, size = self._launch, self._out, self._width, len(self._before)
-        panel = max(_PANEL_BYTES // (8 * max(size, 1)) // 64 * 64, 64)
-        slots = [f"held + ((lane - panel) * {size} + {k * width}) * 8" for k in range(size)]
-        each_vector = f"for lane in range(panel, panel_end, {width})"
-        count = f"count = min({width}, panel_end - lane)"
+    def _each_row(self) -> AbstractContextManager[None]:
+        return self._out.block("for step in range(begin, end)")
+
+    def _begin_row(self) -> None:
+        self._out.line("row = rows - 1 - step" if self._launch.scan.reverse else "row = step")
+        self._out.line(f"first = between(0, {self._width} * (step == 0), {self._width})")
+
+    def _step(self, before: list[str]) -> list[str]:
+        out = self._out
+        names = self._load() | named(self._before, before) | {FIRST: "first"}
+        after = out.assign("after", out.express(self._launch.scan.step, names))
+        names |= named(placeholders("after", len(after)), after)
+        if self._launch.last_only:
+            with out.block("if step == end - 1"):
+                self._store("chunk", names)
+        else:
+            self._store("row", names)
+        return after
+
+    def _prefetch(self) -> None:
+        """A panel's next row lies pages away, where the hardware would not look in time."""
+        launch = self._launch
+        streams = [(name, f"{name}_row", x.lane_stride) for name, x in launch.inputs.items() if x.dense]
+        for index, output in enumerate(() if launch.last_only else launch.scan.outputs):
+            size = len(output) * ITEM_SIZES[launch.output_dtype]
+            streams.append((f"out{index}", f"lanes * {size}", size))
+        by_period = defaultdict(list)
+        for name, row_stride, size in streams:
+            for line in range(0, size * self._width, _CACHE_LINE):
+                place = f"{name} + (row + ahead) * {row_stride} + lane * {size} + {line}"
+                by_period[max(_CACHE_LINE // (size * self._width), 1)].append(place)
+        for period, places in by_period.items():
+            with self._out.block(f"if ahead and vector % {period} == 0"):
+                for place in places:
+                    self._out.line(f"prefetch({place})")
+
+    def _narrow(self) -> None:
+        """One vector holds all the lanes, so the state stays in registers."""
+        self._out.line("lane, count = 0, lanes")
+        before = self._start("s")
+        with self._each_row():
+            self._begin_row()
+            self._out.assign("s", self._step(before))
+
+    def _wide(self) -> None:
+        """Row by row through a panel of lanes, whose state waits on the stack."""
+        out, width, size = self._out, self._width, len(self._before)
+        slots = [f"held + ((lane - left) * {size} + {k * width}) * 8" for k in range(size)]
 
         def hold(values: list[str]) -> None:
             for slot, value in zip(slots, values, strict=True):
                 out.line(f'store({slot}, {width}, "float64", {value})')
 
-        out.line(f"held = stack({panel * max(size, 1) * 8})")
-        with out.block(f"for panel in range(first_lane, end_lane, {panel})"):
-            out.line(f"panel_end = min(panel + {panel}, end_lane)")
-            with out.block(each_vector):
-                out.line(count)
+        def step() -> None:
+            held = [f'load({slot}, {width}, "float64", {width}, 1)[0]' for slot in slots]
+            hold(self._step(out.assign("s", held)))
+
+        def whole_vectors() -> None:
+            with out.block("for vector in range(whole)"):
+                # The lanes go the way of the rows: the prefetcher then sees one unbroken stream.
+                index = "(whole - 1 - vector)" if self._launch.scan.reverse else "vector"
+                out.line(f"lane, count = left + {index} * {width}, {width}")
+                self._prefetch()
+                step()
+
+        def remainder() -> None:
+            if width > 1:
+                with out.block("if rest"):
+                    out.line(f"lane, count = left + whole * {width}, rest")
+                    step()
+
+        out.line(f"held = stack({most_lanes(self._launch) * max(size, 1) * 8})")
+        with out.block("for left in range(first_lane, end_lane, panel)"):
+            out.line(f"whole, rest = divmod(min(panel, end_lane - left), {width})")
+            with out.block(f"for lane in range(left, min(left + panel, end_lane), {width})"):
+                out.line(f"count = min({width}, end_lane - lane)")
                 hold(self._start("initial"))
-            with out.block("for top in range(begin, end, stretch)"), out.block(each_vector):
-                out.line(count)
-                held = [f'load({slot}, {width}, "float64", {width}, 1)[0]' for slot in slots]
-                before = out.assign("s", held)
-                with out.block("for step in range(top, min(top + stretch, end))"):
-                    out.line("row = rows - 1 - step" if launch.scan.reverse else "row = step")
-                    names = self._load() | named(self._before, before)
-                    out.line(f"first = between(0, {width} * (step == 0), {width})")
-                    names[FIRST] = "first"
-                    after = out.assign("after", out.express(launch.scan.step, names))
-                    names |= named(placeholders("after", size), after)
-                    if launch.last_only:
-                        with out.block("if step == end - 1"):
-                            self._store("chunk", names)
-                    else:
-                        self._store("row", names)
-                    out.assign("s", after)
-                hold(before)
+            with self._each_row():
+                self._begin_row()
+                for part in (whole_vectors, remainder)[:: -1 if self._launch.scan.reverse else 1]:
+                    part()
 
     def _tiled(self, parallel: Parallel) -> None:
         """Several rows in one vector, combined in log steps. Only `advance` waits for the state."""

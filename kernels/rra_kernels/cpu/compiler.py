@@ -6,8 +6,7 @@ from numba import types
 
 from rra_kernels.cpu import memory, vectors
 
-_INTEGERS = types.CPointer(types.int64)
-_SIGNATURE = types.void(_INTEGERS, _INTEGERS, types.CPointer(types.float64))
+_SIGNATURE = types.void(types.CPointer(types.int64))
 
 
 def object_code(source: str, symbol: str, machine: llvm.TargetMachine) -> bytes:

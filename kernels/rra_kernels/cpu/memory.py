@@ -143,6 +143,25 @@ def store(address: Any, count: Any, dtype: Any, *components: Vector) -> Any:
     return types.void, emit
 
 
+def prefetch(address: Any) -> Any:
+    """Asks for the cache line at `address`, which need not be valid."""
+
+    def emit(builder: Any, address: Any) -> None:
+        pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+    return types.void, emit
+
+
+def take_turn(counter: Any) -> Any:
+    """Adds 1 to the first integer, atomically, and gives what it was."""
+    return types.int64, lambda builder, first: builder.atomic_rmw("add", first, I64(1), "monotonic")
+
+
+def as_float(bits: Any) -> Any:
+    return types.float64, lambda builder, value: builder.bitcast(value, DOUBLE)
+
+
 def stack(size: Any) -> Any:
     """The address of `size` bytes on the stack, on a cache line's edge."""
 
@@ -155,4 +174,5 @@ def stack(size: Any) -> Any:
     return types.int64, emit
 
 
-NAMESPACE = {each.__name__: primitive(each) for each in (load, load_flags, gather, store, stack)}
+_PRIMITIVES = load, load_flags, gather, store, prefetch, take_turn, as_float, stack
+NAMESPACE = {each.__name__: primitive(each) for each in _PRIMITIVES}

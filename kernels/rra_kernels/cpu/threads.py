@@ -1,44 +1,41 @@
-"""Runs kernel calls side by side.
+"""Runs a kernel on torch's own OpenMP threads.
 
-Numba's thread pools are either unsafe to call from two threads or unsafe after a fork. Python's
-threads are neither, and the kernels release the GIL.
+They are awake when a training loop calls us, so a second pool would only fight them for the cores.
+Python's threads take longer to wake than most kernels run, and Numba's pools are unsafe either to
+call from two threads or after a fork.
 """
 
+import ctypes
 import os
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import sys
 from functools import cache
-from typing import TypeVar
+from pathlib import Path
+from typing import Any
 
-Task = TypeVar("Task")
+import torch
+
+_FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/self/stat
+_IMPORTER = os.getpid()
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """A forked child has none of its parent's threads, so each process gets its own pool."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="rra")
-
-
-def run_all(function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
-    """The caller works too, and takes over any task whose helper is slow to wake."""
-    waiting = deque(tasks)
-
-    def work() -> None:
-        while True:
-            try:
-                task = waiting.popleft()
-            except IndexError:
-                return
-            function(task)
-
-    helpers: list[Future[None]] = []
+def _openmp(process: int) -> Any:
+    if sys.platform != "linux" or process != _IMPORTER:
+        return None
     try:
-        for _ in tasks[1:]:
-            helpers.append(_pool(os.getpid()).submit(work))
-    except RuntimeError:  # no threads to be had, as at the interpreter's exit
-        pass
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint
+    # In a forked child, OpenMP would wait for ever for its parent's threads.
+    return None if flags & _FORKED_WITHOUT_EXEC else parallel
+
+
+def run_on(threads: int, kernel: Any, arguments: bytes) -> None:
+    """Each thread calls the kernel, which takes tasks until none is left. One thread can do all."""
+    parallel = _openmp(os.getpid())
+    if parallel is None:
+        kernel(arguments)
+    else:
+        parallel(kernel, arguments, threads, 0)

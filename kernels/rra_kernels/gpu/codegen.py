@@ -42,8 +42,7 @@ class Kernel:
         self._before = states(len(launch.scan.step))
         self._out = out = Writer(lambda text: f"tl.full([], {text}, tl.float64)", _FUNCTIONS)
         self.strides = self._strides()
-        outputs = [f"out{index}" for index in range(len(launch.scan.outputs))]
-        self.pointers = [*launch.inputs, *outputs, *["start"] * launch.has_start, "constants"]
+        self.pointers = [*launch.buffers, "constants"]
         self.sizes = {
             "rows": launch.rows,
             "lanes": launch.lanes,
