@@ -20,7 +20,7 @@ RMS = rra.Aggregator(
 )
 TEXTS = "dsum(0.99)", "dmax(0.99)", "mean()", "sharpe()"
 MORE_TEXTS = "max_drawdown()", "worst_mean(5)", "logsumexp(1)"
-SHAPES = [(1024, 4096), (3000, 5000), (100_000, 50), (4_000_000, 1)]
+SHAPES = [(4096, 4096), (3000, 5001), (300_000, 50), (10_000_000, 1)]
 FIRST_CALL = """
 import time, numpy, rra
 from rra import agg, gae
@@ -49,9 +49,9 @@ def call(function, objective, shape):
 
 
 def copier(read, written):
-    """Moves as many bytes, on all threads. Like the kernel, it gets new memory from NumPy."""
-    source = torch.ones((read + written) // 8)
-    return lambda: torch.from_numpy(np.empty(len(source), np.float32)).copy_(source)
+    """Moves as many bytes, on all threads, into memory that is already mapped."""
+    source, target = torch.ones(2, (read + written) // 8)
+    return lambda: target.copy_(source)
 
 
 def speed():
@@ -74,10 +74,12 @@ def memory():
     header("Peak memory beyond the outputs, `gae` of sharpe()", "T x B", "outputs, MB", "extra, kB")
     for shape in SHAPES:
         kernel, _, written = call(rra.gae, rra.agg.sharpe(), shape)
+        held = kernel()  # or the next call would reuse its memory, unseen
         tracemalloc.start()
         kernel()
         extra = tracemalloc.get_traced_memory()[1] - written
         tracemalloc.stop()
+        del held
         row(f"{shape[0]:,} x {shape[1]:,}", written / 1e6, extra / 1e3)
 
 

@@ -4,6 +4,7 @@ All that follows from the arguments' types, shapes and strides is worked out onc
 for a small batch the checks would cost more than the kernel.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral, Real
@@ -14,6 +15,7 @@ import torch
 
 from rra.algebra import Aggregator, as_objective
 from rra.targets.recursions import scan_for
+from rra_kernels.cpu import recycling
 from rra_kernels.cpu.backend import Cpu
 from rra_kernels.gpu.backend import Gpu
 from rra_kernels.launch import ITEM_SIZES, Backend, Layout
@@ -115,6 +117,10 @@ class Job:
         self._dtype = getattr(np if self.device is None else torch, self._type_name)
 
     @property
+    def elements(self) -> int:
+        return max(map(math.prod, self._shapes))
+
+    @property
     def layouts(self) -> dict[str, Layout]:
         rank = len(self._forms["rewards"].shape)
         return {
@@ -126,16 +132,21 @@ class Job:
         rows, lanes, *_ = *self._forms["rewards"].shape, 1
         return Plan(self.scan, self.layouts, (rows, lanes), self._type_name, backend)
 
-    def allocate(self) -> list[Any]:
+    def allocate(self, recycle: bool = False) -> list[Any]:
+        if recycle:
+            arrays = [recycling.empty(shape, self._type_name) for shape in self._shapes]
+            return arrays if self.device is None else list(map(torch.from_numpy, arrays))
         if self.device is None:
             return [np.empty(shape, self._dtype) for shape in self._shapes]
         return [torch.empty(x, dtype=self._dtype, device=self.device) for x in self._shapes]
 
 
 @lru_cache(maxsize=1024)
-def prepare(threads: int, *arguments: Any) -> tuple[Job, Plan]:
+def prepare(threads: int, *arguments: Any) -> tuple[Job, Plan, bool]:
     job = Job(*arguments)
-    return job, job.plan(backend_for(job.device or _CPU, threads))
+    device = job.device or _CPU
+    recycle = device == _CPU and job.elements >= recycling.FEWEST_ELEMENTS
+    return job, job.plan(backend_for(device, threads)), recycle
 
 
 def _as_array(name: str, given: Any) -> Any:
@@ -167,10 +178,10 @@ def run(
             forms.append((each.dtype, each.shape, each.strides, None))
         arrays.append(each)
     try:
-        job, plan = prepare(torch.get_num_threads(), function, objective, lam, n_step, (*forms,))
+        job, plan, recycle = prepare(torch.get_num_threads(), function, objective, lam, n_step, (*forms,))
     except TypeError:
         Job(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
         raise
-    outputs = job.allocate()
+    outputs = job.allocate(recycle)
     plan.run(arrays + outputs)
     return outputs

@@ -39,7 +39,8 @@ class Cpu(NamedTuple):
 
     def chunks(self, launch: Launch) -> int:
         threads = self._useful_threads(launch)
-        return threads if launch.lanes < 2 * _LANES_PER_THREAD else 1
+        # Chunks are read twice, which two threads do not make up for.
+        return threads if threads >= 4 and launch.lanes < 2 * _LANES_PER_THREAD else 1
 
     def _tasks(self, launch: Launch) -> list[Task]:
         pieces = min(self._useful_threads(launch), launch.lanes // _LANES_PER_THREAD) or 1
@@ -49,7 +50,8 @@ class Cpu(NamedTuple):
             panel = min(panel, _TRANSPOSED_PANEL)
         ahead = -(-_PREFETCHED_LANES // min(panel, launch.lanes // pieces))
         ahead *= -1 if launch.scan.reverse else 1
-        ahead *= launch.steps * launch.lanes > _ELEMENTS_IN_CACHE
+        # Threads stream their outputs too: cached, the lines at their border bounce between cores.
+        ahead *= pieces > 1 or launch.steps * launch.lanes > _ELEMENTS_IN_CACHE
         cuts = pairwise([*range(0, launch.steps, launch.chunk_rows), launch.steps])
         return [
             Task(chunk, *steps, *lanes, panel, ahead)

@@ -44,7 +44,7 @@ def _host() -> tuple[str, str, str]:
 @cache
 def _toolchain() -> bytes:
     """All but the source that decides the machine code."""
-    files = [Path(__file__).with_name(f"{name}.py") for name in ("vectors", "memory", "compiler")]
+    files = sorted(Path(__file__).parent.glob("*.py"))
     return repr((_host(), llvmlite.__version__)).encode() + b"".join(x.read_bytes() for x in files)
 
 

@@ -32,7 +32,7 @@ class Task(NamedTuple):
     panel: int
     """How many lanes go through the rows together."""
     ahead: int
-    """From the row in hand to the one to prefetch, or 0 for none."""
+    """From the row in hand to the one to prefetch, or 0 to neither prefetch nor stream."""
 
 
 def _widest(launch: Launch) -> int:
@@ -47,8 +47,10 @@ def tile_rows(launch: Launch) -> int:
 
 
 def _vector_width(launch: Launch) -> int:
-    lone = launch.lanes == 1 and tile_rows(launch) == 1 and launch.rows > 1
-    return 1 if lone or _widest(launch) > _MOST_VECTOR_COMPONENTS else WIDTH
+    if _widest(launch) > _MOST_VECTOR_COMPONENTS:
+        return 1
+    # Never one lane by choice: LLVM turns a scalar's selects into branches, which mispredict.
+    return 2 if launch.lanes <= 2 and tile_rows(launch) == 1 else WIDTH
 
 
 def most_lanes(launch: Launch) -> int:
@@ -126,14 +128,22 @@ class Kernel:
                 out.line(f"{names[node]} = {value}")
         return names
 
-    def _store(self, row: str, names: dict[Node, str]) -> None:
+    def _store(self, row: str, names: dict[Node, str], may_stream: bool = False) -> None:
         dtype = self._launch.output_dtype
         outputs = self._launch.outputs_after_step()
         values = iter(self._out.express([node for output in outputs for node in output], names))
         for index, output in enumerate(outputs):
             place = f"out{index} + ({row} * lanes + lane) * {len(output) * ITEM_SIZES[dtype]}"
             components = ", ".join(next(values) for _ in output)
-            self._out.line(f'store({place}, count, "{dtype}", {components})')
+            self._out.line(f"result{index} = ({components},)")
+            store = f'store({place}, count, "{dtype}", result{index})'
+            if may_stream:
+                with self._out.block("if streaming"):
+                    self._out.line(f'stream({place}, "{dtype}", result{index})')
+                with self._out.block("else"):
+                    self._out.line(store)
+            else:
+                self._out.line(store)
 
     def _each_row(self) -> AbstractContextManager[None]:
         return self._out.block("for step in range(begin, end)")
@@ -142,7 +152,7 @@ class Kernel:
         self._out.line("row = rows - 1 - step" if self._launch.scan.reverse else "row = step")
         self._out.line(f"first = between(0, {self._width} * (step == 0), {self._width})")
 
-    def _step(self, before: list[str]) -> list[str]:
+    def _step(self, before: list[str], may_stream: bool = False) -> list[str]:
         out = self._out
         names = self._load() | named(self._before, before) | {FIRST: "first"}
         after = out.assign("after", out.express(self._launch.scan.step, names))
@@ -151,29 +161,30 @@ class Kernel:
             with out.block("if step == end - 1"):
                 self._store("chunk", names)
         else:
-            self._store("row", names)
+            self._store("row", names, may_stream)
         return after
 
     def _prefetch(self) -> None:
         """A panel's next row lies pages away, where the hardware would not look in time."""
         launch = self._launch
-        streams = [(name, f"{name}_row", x.lane_stride) for name, x in launch.inputs.items() if x.dense]
+        dense = {name: x.lane_stride for name, x in launch.inputs.items() if x.dense}
+        arrays = [("ahead", name, f"{name}_row", size) for name, size in dense.items()]
         for index, output in enumerate(() if launch.last_only else launch.scan.outputs):
             size = len(output) * ITEM_SIZES[launch.output_dtype]
-            streams.append((f"out{index}", f"lanes * {size}", size))
-        by_period = defaultdict(list)
-        for name, row_stride, size in streams:
+            arrays.append(("ahead and not streaming", f"out{index}", f"lanes * {size}", size))
+        places = defaultdict(list)
+        for wanted, name, row_stride, size in arrays:
+            when = f"{wanted} and vector % {max(_CACHE_LINE // (size * self._width), 1)} == 0"
             for line in range(0, size * self._width, _CACHE_LINE):
-                place = f"{name} + (row + ahead) * {row_stride} + lane * {size} + {line}"
-                by_period[max(_CACHE_LINE // (size * self._width), 1)].append(place)
-        for period, places in by_period.items():
-            with self._out.block(f"if ahead and vector % {period} == 0"):
-                for place in places:
+                places[when].append(f"{name} + (row + ahead) * {row_stride} + lane * {size} + {line}")
+        for when, each in places.items():
+            with self._out.block(f"if {when}"):
+                for place in each:
                     self._out.line(f"prefetch({place})")
 
     def _narrow(self) -> None:
         """One vector holds all the lanes, so the state stays in registers."""
-        self._out.line("lane, count = 0, lanes")
+        self._out.line(f"lane, count = 0, {self._launch.lanes}")
         before = self._start("s")
         with self._each_row():
             self._begin_row()
@@ -186,11 +197,11 @@ class Kernel:
 
         def hold(values: list[str]) -> None:
             for slot, value in zip(slots, values, strict=True):
-                out.line(f'store({slot}, {width}, "float64", {value})')
+                out.line(f'store({slot}, {width}, "float64", ({value},))')
 
-        def step() -> None:
+        def step(may_stream: bool) -> None:
             held = [f'load({slot}, {width}, "float64", {width}, 1)[0]' for slot in slots]
-            hold(self._step(out.assign("s", held)))
+            hold(self._step(out.assign("s", held), may_stream))
 
         def whole_vectors() -> None:
             with out.block("for vector in range(whole)"):
@@ -198,15 +209,18 @@ class Kernel:
                 index = "(whole - 1 - vector)" if self._launch.scan.reverse else "vector"
                 out.line(f"lane, count = left + {index} * {width}, {width}")
                 self._prefetch()
-                step()
+                step(may_stream=True)
 
         def remainder() -> None:
             if width > 1:
                 with out.block("if rest"):
                     out.line(f"lane, count = left + whole * {width}, rest")
-                    step()
+                    step(may_stream=False)
 
         out.line(f"held = stack({most_lanes(self._launch) * max(size, 1) * 8})")
+        item = ITEM_SIZES[self._launch.output_dtype]
+        edges = " | ".join(f"out{index}" for index in range(len(self._launch.scan.outputs)))
+        out.line(f"streaming = ahead != 0 and ({edges} | lanes * {item}) % {item * width} == 0")
         with out.block("for left in range(first_lane, end_lane, panel)"):
             out.line(f"whole, rest = divmod(min(panel, end_lane - left), {width})")
             with out.block(f"for lane in range(left, min(left + panel, end_lane), {width})"):
@@ -216,6 +230,8 @@ class Kernel:
                 self._begin_row()
                 for part in (whole_vectors, remainder)[:: -1 if self._launch.scan.reverse else 1]:
                     part()
+        with out.block("if streaming"):
+            out.line("fence()")
 
     def _tiled(self, parallel: Parallel) -> None:
         """Several rows in one vector, combined in log steps. Only `advance` waits for the state."""

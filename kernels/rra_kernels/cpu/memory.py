@@ -120,16 +120,43 @@ def _concatenate(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
-def store(address: Any, count: Any, dtype: Any, *components: Vector) -> Any:
-    """Interleaves the components into memory."""
-    element, lanes, size = _element(dtype.literal_value), components[0].width, len(components)
+def _interleave(builder: Any, address: Any, dtype: str, packed: Any) -> tuple[Any, Any]:
+    """The components as one block of `dtype`, and a pointer for it."""
+    values = cgutils.unpack_tuple(builder, packed)
+    lanes = values[0].type.count
+    narrow = ir.VectorType(_element(dtype), lanes)
+    joined = _concatenate(builder, [builder.fptrunc(value, narrow) for value in values])
+    order = [index * lanes + lane for lane in range(lanes) for index in range(len(values))]
+    block = shuffle(builder, joined, joined, order)
+    return block, builder.inttoptr(address, block.type.as_pointer())
 
-    def emit(builder: Any, address: Any, count: Any, _: Any, *values: Any) -> None:
-        narrow = ir.VectorType(element, lanes)
-        joined = _concatenate(builder, [builder.fptrunc(value, narrow) for value in values])
-        order = [index * lanes + lane for lane in range(lanes) for index in range(size)]
-        block = shuffle(builder, joined, joined, order)
-        pointer = builder.inttoptr(address, block.type.as_pointer())
+
+def stream(address: Any, dtype: Any, components: Any) -> Any:
+    """Stores whole vectors past the cache, without first reading their memory. See `fence`."""
+
+    def emit(builder: Any, address: Any, _: Any, values: Any) -> None:
+        block, pointer = _interleave(builder, address, dtype.literal_value, values)
+        written = builder.store(block, pointer, align=ITEM_SIZES[dtype.literal_value] * components[0].width)
+        written.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return types.void, emit
+
+
+def fence() -> Any:
+    """Makes what was streamed visible to other threads."""
+
+    def emit(builder: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void, emit
+
+
+def store(address: Any, count: Any, dtype: Any, components: Any) -> Any:
+    """Interleaves the components into memory."""
+    lanes, size = components[0].width, len(components)
+
+    def emit(builder: Any, address: Any, count: Any, _: Any, values: Any) -> None:
+        block, pointer = _interleave(builder, address, dtype.literal_value, values)
 
         def access(mask: Any) -> None:
             if mask is None:
@@ -174,5 +201,5 @@ def stack(size: Any) -> Any:
     return types.int64, emit
 
 
-_PRIMITIVES = load, load_flags, gather, store, prefetch, take_turn, as_float, stack
+_PRIMITIVES = load, load_flags, gather, store, stream, fence, prefetch, take_turn, as_float, stack
 NAMESPACE = {each.__name__: primitive(each) for each in _PRIMITIVES}

@@ -136,7 +136,7 @@ def permute(left: Vector, right: Vector, *order: Any) -> Any:
 
 
 NAMESPACE = {
-    **{name: _elementwise(name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor")},
+    **{name: _elementwise(name) for name in ("sqrt", "sin", "cos", "floor")},
     "abs": _elementwise("fabs"),
     "maximum": _extreme(">"),
     "minimum": _extreme("<"),
