@@ -1,10 +1,12 @@
 """Splits a post into the terms of a sum, by how each is best learned."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
 from rra.algebra.fold import Fold, Statistic, variables
+from rra.algebra.probes import disagreement, probes
 from rra_kernels import affine
 from rra_kernels.graph import ONE, ZERO, Node, call, constant, leaves, ordered
 
@@ -39,17 +41,32 @@ def _scales(statistic: Statistic) -> bool:
     step = statistic.map
     if step is None or statistic.discount == 1 or step.offset != ZERO:
         return False
-    one_sided = step.low == affine.LOWEST or step.high == affine.HIGHEST
-    return one_sided and statistic.init == statistic.empty
+    if step.high == affine.HIGHEST:
+        return statistic.init == statistic.empty == -math.inf
+    return step.low == affine.LOWEST and statistic.init == statistic.empty == math.inf
+
+
+def is_intensive(fold: Fold) -> bool:
+    """Whether post reads only ratios of plain sums, as a mean does: repeating the rewards keeps it."""
+    if not all(x.is_sum and x.discount == 1 and x.init == x.empty == 0 for x in fold.statistics):
+        return False
+    for rewards in probes(fold):
+        sums = fold.run(rewards, [0.0] * len(fold.statistics))
+        (once,), (twice,) = (fold.post_function(*(k * x for x in sums)) for k in (1, 2))
+        if disagreement(rewards, once, twice):
+            return False
+    return True
 
 
 @dataclass(frozen=True)
 class Terms:
-    """post = the weighted `stationary` statistics + `per_episode` + `pooled` + `offset`."""
+    """post = the weighted `stationary` statistics + `intensive` + `other` + `pooled` + `offset`."""
 
     stationary: dict[Statistic, float]
     """Sums and discounted extremes: what they have still to gain does not depend on the time."""
-    per_episode: Fold
+    intensive: Fold
+    """Means, variances and the like; see `is_intensive`."""
+    other: Fold
     pooled: Fold
     offset: float
 
@@ -61,14 +78,17 @@ def split(fold: Fold) -> Terms:
     terms = linear_terms(post)
     offset = terms.pop(ONE, 0.0)
     stationary = {}
-    per_episode = pooled = ZERO
+    intensive = other = pooled = ZERO
     for node, weight in terms.items():
         statistic = by_variable.get(node)
         weighted = call("mul", constant(weight), node)
         if statistic and (statistic.is_sum or _scales(statistic)):
             stationary[statistic] = weight
         elif not leaves([node], "pooled"):
-            per_episode = call("add", per_episode, weighted)
+            if is_intensive(fold.only([node])):
+                intensive = call("add", intensive, weighted)
+            else:
+                other = call("add", other, weighted)
         elif set(variables([node])) & set(ordered([node], lambda x: x.op == "pooled")):
             raise ValueError(
                 "a pooled term such as sharpe() can only be added to a per-episode term, or "
@@ -77,4 +97,4 @@ def split(fold: Fold) -> Terms:
             )
         else:
             pooled = call("add", pooled, weighted)
-    return Terms(stationary, fold.only([per_episode]), fold.only([pooled]), offset)
+    return Terms(stationary, fold.only([intensive]), fold.only([other]), fold.only([pooled]), offset)

@@ -1,5 +1,7 @@
 """Returns, advantages and the two Bellman methods, with no learner in sight."""
 
 from rra.targets.batched import gae, returns, running, signals, statistics
+from rra.targets.explanation import explain
+from rra.targets.tracker import Tracker
 
-__all__ = ["gae", "returns", "running", "signals", "statistics"]
+__all__ = ["Tracker", "explain", "gae", "returns", "running", "signals", "statistics"]

@@ -1,0 +1,202 @@
+"""What every learner does alike: set up, learn, evaluate, act and save."""
+
+import dataclasses
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rra import storage
+from rra.agents import evaluation
+from rra.agents.collector import Collector, Episode, TrainingError, Transition
+from rra.agents.optimizer import Diverged
+from rra.agents.policy import Policy
+from rra.agents.presets import PRESETS
+from rra.agents.settings import Settings, is_whole
+from rra.agents.spaces import Array
+from rra.agents.world import EnvLike, World, world_of
+from rra.algebra import Aggregator, as_objective
+from rra.algebra.terms import split
+from rra.targets import Tracker
+from rra.targets.methods import choose_method
+
+S = TypeVar("S", bound=Settings)
+
+_TRAINING, _EVALUATION = range(2)  # random streams
+
+
+class Progress:
+    """What a callback is told after each round of training."""
+
+    def __init__(self, agent: "Agent[Any]", total: int, episodes: list[Episode]) -> None:
+        self.agent, self.steps, self.total, self._episodes = agent, agent.steps, total, episodes
+
+    @cached_property
+    def recent(self) -> evaluation.Evaluation | None:
+        """The objective on the latest training episodes, or None before one has ended."""
+        return evaluation.estimate(self.agent.objective, self._episodes) if self._episodes else None
+
+
+Callback = Callable[[Progress], bool | None]
+
+
+class Agent(ABC, Generic[S]):
+    """A learner.
+
+    Args:
+        env: A Gymnasium id, environment or vector environment, or a function that makes one.
+        objective: An aggregator, or its text.
+        seed: Decides all that is random. Evaluating in between changes nothing.
+        method: "suffix", "episode", or "auto" for the one that is right for the objective.
+        settings: The fields of the learner's `Settings`, over any preset for the environment.
+    """
+
+    Settings: ClassVar[type[Settings]]
+
+    def __init__(
+        self, env: EnvLike | World, objective: Aggregator | str, *, seed: int = 0, method: str = "auto", **settings: Any
+    ) -> None:
+        if not is_whole(seed, 0):
+            raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+        self.objective, self.seed, self.world = as_objective(objective), int(seed), world_of(env)
+        self.method = choose_method(method, self.objective, self.world.time_limit)
+        split(self.objective.fold)  # refuses now what `evaluate` could not estimate later
+        self.settings: S = self._settle(settings)
+        self.steps = 0
+        """The environment steps that it has learned from."""
+        self._random = np.random.default_rng([self.seed, _TRAINING])
+        self._tracker = self.method.tracker(self.settings.n_envs)
+        self._collector: Collector | None = None
+        self._first_step = self._last_step = 0
+        self._run = uuid.uuid4().hex
+
+    def _settle(self, given: dict[str, Any]) -> Any:
+        name, size = type(self).__name__, self.world.fixed_size
+        if size and given.setdefault("n_envs", size) != size:
+            raise ValueError(
+                f"n_envs must be {size}, not {given['n_envs']}: that is how many environments were "
+                "given, and they cannot be copied. Pass a function that makes one"
+            )
+        return self.Settings.of(PRESETS.get((name, str(self.world.id)), {}) | given, name)
+
+    @abstractmethod
+    def _round(self, collector: Collector, most: int) -> None:
+        """Takes from 1 to `most` steps in each environment, and learns from them."""
+
+    @abstractmethod
+    def _act(self, states: Array) -> Array:
+        """The deterministic policy."""
+
+    @abstractmethod
+    def _tensors(self) -> dict[str, Tensor]:
+        """What it has learned."""
+
+    @abstractmethod
+    def _restore(self, tensors: dict[str, Tensor]) -> None: ...
+
+    def _step(self, collector: Collector, actions: Array) -> Transition:
+        transition = collector.step(actions)
+        self.steps = collector.steps
+        return transition
+
+    def _on_interruption(self) -> None:  # noqa: B027
+        """The episodes under way have been abandoned."""
+
+    def learn(self, steps: int, callback: Callback | Iterable[Callback] | None = None) -> Self:
+        """Trains for `steps` more environment steps, rounded up to a multiple of `n_envs`.
+
+        Each callback gets a `Progress` after each round, and may return False to stop.
+        """
+        if not is_whole(steps, 0):
+            raise ValueError(f"steps must be a whole number, 0 or more, not {steps!r}")
+        callbacks = [callback] if callable(callback) else list(callback or ())
+        self._first_step, self._last_step = self.steps, self.steps + int(steps)
+        while self.steps < self._last_step:
+            if self._collector is None:
+                self._on_interruption()
+                self._tracker.restart()
+                batch = self.world.for_training(self.settings.n_envs)
+                self._collector = Collector(batch, self.world.actions, self._tracker, self._random, self.steps)
+            # Left unset until the round is whole, so that after an error the episodes begin anew.
+            collector, self._collector = self._collector, None
+            try:
+                self._round(collector, -((self.steps - self._last_step) // collector.size))
+            except Diverged as error:
+                raise TrainingError(
+                    f"training diverged at step {self.steps}: {error}. Try a lower learning_rate"
+                ) from None
+            self._collector = collector
+            if callbacks:
+                progress = Progress(self, self._last_step, [each for _, each in collector.finished])
+                if False in [each(progress) for each in callbacks]:
+                    break
+        return self
+
+    def _acting_tracker(self, size: int) -> Tracker:
+        tracker = self.method.tracker(size)
+        tracker.memory = {name: x.copy() for name, x in self._tracker.memory.items()}
+        return tracker
+
+    def evaluate(self, episodes: int = 100, *, seed: int | None = None) -> evaluation.Evaluation:
+        """The objective under the deterministic policy, on episodes that training never saw."""
+        if not is_whole(episodes, 1):
+            raise ValueError(f"episodes must be a whole number, 1 or more, not {episodes!r}")
+        batch = self.world.for_evaluation(int(episodes))
+        if self.world.shared:
+            self._collector = None
+        seeds = np.random.default_rng([self.seed if seed is None else seed, _EVALUATION])
+        collector = Collector(batch, self.world.actions, self._acting_tracker(batch.size), seeds)
+        played = evaluation.play(collector, self._act, int(episodes), self.world.time_limit)
+        return evaluation.estimate(self.objective, played)
+
+    def policy(self) -> Policy:
+        """A function from an observation, and the last reward, to an action."""
+        return Policy(self.world, self._act, self._acting_tracker)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a folder that `rra.load` opens. It replaces another agent's only if told to."""
+        record = {
+            "run": self._run,
+            "learner": type(self).__name__,
+            "objective": storage.describe_objective(self.objective),
+            "method": self.method.name,
+            "features": self._tracker.feature_names,
+            "seed": self.seed,
+            "steps": self.steps,
+            "random": self._random.bit_generator.state,
+            "settings": dataclasses.asdict(self.settings),
+            "environment": self.world.describe(),
+            **self._record(),
+        }
+        storage.write(path, record, self._tensors() | prefixed("tracker", self._tracker.memory), overwrite)
+
+    def _record(self) -> dict[str, Any]:
+        return {}
+
+    def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        """Takes on the state that `save` wrote. `rra.load` calls this."""
+        if list(self._tracker.feature_names) != record["features"]:
+            raise ValueError(
+                f"the agent was trained to see {record['features']}, but with this environment and "
+                f"objective it would see {list(self._tracker.feature_names)}"
+            )
+        self._run, self.steps = record["run"], record["steps"]
+        self._first_step = self._last_step = self.steps
+        self._random.bit_generator.state = record["random"]
+        self._tracker.memory = {name: x.numpy() for name, x in under("tracker", tensors).items()}
+        self.method.refresh(self._tracker)
+        self._restore(tensors)
+
+
+def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": torch.as_tensor(x) for name, x in arrays.items()}
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{prefix}."): x for name, x in tensors.items() if name.startswith(f"{prefix}.")}

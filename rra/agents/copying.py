@@ -1,0 +1,44 @@
+"""Faithful copies of an environment that the user has built, and perhaps changed."""
+
+import contextlib
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import EzPickle
+
+
+def copy_of(env: Any) -> Any | None:
+    """None if the environment holds something that cannot be copied, such as a process or a socket."""
+    try:
+        duplicate = copy.deepcopy(env)
+    except Exception:
+        return None
+    for pair in zip(*(getattr(x.unwrapped, "envs", [x]) for x in (env, duplicate)), strict=True):
+        if isinstance(pair[0].unwrapped, EzPickle):
+            _carry_over(pair[0].unwrapped, pair[1].unwrapped)
+    return duplicate
+
+
+def _carry_over(original: Any, rebuilt: Any) -> None:
+    """MuJoCo and Box2D are rebuilt from their first arguments, which would undo later changes."""
+    memo = {id(original): rebuilt}
+    for name, value in vars(original).items():
+        with contextlib.suppress(Exception):  # what lives in the engine stays as rebuilt
+            trial = dict(memo)
+            vars(rebuilt)[name] = copy.deepcopy(value, trial)
+            memo = trial
+
+
+def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether `gymnasium.make(env.spec)` would give this environment again."""
+    spec = env.spec
+    if spec is None or spec.additional_wrappers or spec.id not in gymnasium.registry:
+        return False
+    with gymnasium.make(spec) as fresh:
+        ours, theirs = vars(env.unwrapped), vars(fresh.unwrapped)
+        plain = int | float | str | np.generic | np.ndarray | None
+        return ours.keys() == theirs.keys() and all(
+            np.array_equal(value, theirs[name]) for name, value in ours.items() if isinstance(value, plain)
+        )

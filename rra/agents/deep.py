@@ -1,0 +1,125 @@
+"""What the learners with networks share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rra.agents.agent import Agent, prefixed, under
+from rra.agents.networks import Body, mlp
+from rra.agents.normalizer import Normalizer
+from rra.agents.optimizer import Optimizer
+from rra.agents.settings import Settings, real, switch, widths
+from rra.agents.spaces import Array
+from rra.agents.world import EnvLike, World
+from rra.algebra import Aggregator
+from rra.targets.channels import Scaling
+
+
+@dataclass(frozen=True)
+class DeepSettings(Settings):
+    learning_rate: float = real(1e-3)
+    anneal: bool = switch(True)
+    """Lower the learning rate in a line to 0 over each call of `learn`."""
+    net_arch: tuple[int, ...] = widths(64, 64)
+    normalize_observations: bool = switch(True)
+
+
+S = TypeVar("S", bound=DeepSettings)
+
+
+class DeepAgent(Agent[S]):
+    """A learner with networks. Beyond `Agent`'s arguments, it takes:
+
+    Args:
+        network: `network(inputs)` makes a torch module from [N, inputs] to [N, any width], to be
+            used in place of `net_arch`. It is called for each actor and critic.
+        device: Where the networks live.
+    """
+
+    _activation: ClassVar[type[nn.Module]]
+
+    def __init__(
+        self,
+        env: EnvLike | World,
+        objective: Aggregator | str,
+        *,
+        network: Body | None = None,
+        device: str | torch.device = "cpu",
+        **arguments: Any,
+    ) -> None:
+        super().__init__(env, objective, **arguments)
+        if isinstance(network, nn.Module):
+            raise TypeError("network must be a function that makes a module, as in `lambda inputs: ...`")
+        self.device, self._own_network = torch.device(device), network is not None
+        observed = self.world.observations.scalings
+        if not self.settings.normalize_observations:
+            observed = [Scaling.NONE] * len(observed)
+        self.normalizer = Normalizer([*observed, *self.method.scalings])
+        body = network or mlp(self.settings.net_arch, self._activation)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self._random.integers(2**63)))
+            networks = self._networks(body, len(observed) + len(self.method.scalings))
+        self.networks = nn.ModuleDict(networks).to(self.device).eval()
+        self._optimizers = self._prepare()
+
+    @abstractmethod
+    def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]: ...
+
+    @abstractmethod
+    def _prepare(self) -> list[Optimizer]:
+        """Makes the optimizers, once the networks are on their device."""
+
+    @property
+    def _learning_rate(self) -> float:
+        """It stops just short of 0, so that the last round of a call counts too."""
+        span = max(self._last_step - self._first_step, 1)
+        left = max((self._last_step - self.steps) / span, 0.02)
+        return self.settings.learning_rate * (left if self.settings.anneal else 1)
+
+    def _tensor(self, array: Array) -> Tensor:
+        dtype = torch.float32 if array.dtype == np.float64 else None
+        return torch.from_numpy(array).to(self.device, dtype)
+
+    def _inputs(self, states: Array) -> Tensor:
+        return self._tensor(self.normalizer(states))
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        """A user's network may have dropout or batch norm. Ours need not pay for the switch."""
+        with torch.enable_grad():
+            if not self._own_network:
+                yield
+                return
+            with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+                torch.manual_seed(int(self._random.integers(2**63)))
+                self.networks.train()
+                try:
+                    yield
+                finally:
+                    self.networks.eval()
+
+    def _record(self) -> dict[str, Any]:
+        return {"own_network": self._own_network}
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = prefixed("networks", self.networks.state_dict()) | prefixed("normalizer", self.normalizer.seen)
+        for each in self._optimizers:
+            tensors |= prefixed(f"optimizer.{each.name}", each.state)
+        return tensors
+
+    def _restore(self, tensors: dict[str, Tensor]) -> None:
+        try:
+            self.networks.load_state_dict(under("networks", tensors))
+        except RuntimeError as error:
+            raise ValueError(f"the saved weights do not fit this network: {error}") from None
+        self.normalizer.seen = {name: x.numpy() for name, x in under("normalizer", tensors).items()}
+        self.normalizer.refresh()
+        for each in self._optimizers:
+            for name, saved in under(f"optimizer.{each.name}", tensors).items():
+                each.state[name].copy_(saved)

@@ -1,0 +1,61 @@
+"""The `episode` method as a Gymnasium wrapper, for another library's learner."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from rra.agents.collector import states_of
+from rra.agents.spaces import Array, Observations, parts_of
+from rra.agents.world import time_limit_of
+from rra.algebra import Aggregator, as_objective
+from rra.targets import Tracker
+
+
+class ObjectiveWrapper(gymnasium.Wrapper[Array, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+    """An environment whose plain sum of rewards is `objective` of the original rewards.
+
+    Train on it with gamma = 1, or near it. The observation is the original one, flattened, and then
+    the running statistic. Nothing is left to come after a time limit, so that terminates the
+    episode. `info["reward"]` holds the original reward.
+
+    A pooled objective has no sum that fits each episode. Its rewards are the first-order change in
+    the value of the episodes so far, which for `sharpe()` is the differential Sharpe ratio.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], objective: Aggregator | str) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self, objective=objective)
+        super().__init__(env)
+        self.objective = as_objective(objective)
+        self._encoder = Observations(list(parts_of(env.observation_space)))
+        self._limit = time_limit_of(env)
+        self._tracker = Tracker(self.objective, 1, self._limit)
+        # The learner's gamma is 1, so it must see the time to know what a discounted reward is worth.
+        self._sees_time = bool(self._tracker.discounts.max() < 1)
+        size = len(self._encoder.scalings) + len(self._tracker.feature_names) + self._sees_time
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
+
+    def _observe(self, observation: Any, features: Array, elapsed: float) -> Array:
+        if self._limit and "steps left" in self._tracker.feature_names:
+            features = features.copy()
+            features[:, self._tracker.feature_names.index("steps left")] /= self._limit
+        clock = np.full((1, int(self._sees_time)), self._tracker.discounts.max() ** elapsed)
+        return states_of(self._encoder.of_list([observation]), np.hstack([features, clock]))[0]  # type: ignore[no-any-return]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._tracker.restart()
+        self._weights = self._tracker.channel_weights()
+        return self._observe(observation, self._tracker.features, 0), info
+
+    def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        tracker, elapsed = self._tracker, self._tracker.elapsed[0]
+        signals, features = tracker.step([float(reward)], [terminated], [truncated])
+        gain = (self._weights * tracker.discounts**elapsed * signals[0]).sum()
+        gain += tracker.channels.offset * (elapsed == 0)
+        observation = self._observe(observation, features, elapsed + 1)
+        return observation, float(gain), bool(terminated or truncated), False, info | {"reward": reward}

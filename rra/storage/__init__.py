@@ -1,0 +1,6 @@
+"""The format of a saved agent."""
+
+from rra.storage.folder import read, write
+from rra.storage.objectives import describe_objective, restore_objective
+
+__all__ = ["describe_objective", "read", "restore_objective", "write"]

@@ -1,0 +1,146 @@
+"""The `episode` method's equations: an objective as signals whose discounted sums make it up."""
+
+import math
+from collections import defaultdict
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from rra.algebra import Aggregator
+from rra.algebra.fold import Fold, Statistic, share, unmarked
+from rra.algebra.terms import split
+from rra.targets.recursions import appended, forward_of, held, restarting, select
+from rra_kernels.graph import ZERO, Node, substitute
+from rra_kernels.scan import column, flag, state
+from rra_kernels.symbols import Symbol, apply
+
+ELAPSED = column("elapsed")
+"""The episode's steps, this one included."""
+TERMINATED, TRUNCATED = flag("terminated"), flag("truncated")
+_ENDS = TERMINATED, TRUNCATED
+_FAR = 1e30  # where a discounted extreme stops growing: past any reward, and short of float32's end
+
+
+class Scaling(IntEnum):
+    """How a number is to be scaled for a network."""
+
+    NONE = 0
+    STANDARDISE = 1
+    BY_LARGEST = 2
+
+
+class Channels:
+    """A scan whose outputs are each step's signals, then the state and features after the step.
+
+    Terms of one discount share a channel, and each pooled statistic has one of its own, at the end.
+    The features are what an agent must see of the episode so far. The first of them are the
+    discounted extremes, which are also the first of the state.
+    """
+
+    def __init__(self, objective: Aggregator, time_limit: int | None) -> None:
+        objective.single_value()
+        terms = split(objective.fold)
+        self.offset = terms.offset
+        """What the objective holds beyond its signals."""
+        self.pooled = terms.pooled.for_training()
+        self.extremes = [each for each in terms.stationary if not each.is_sum]
+        self._initial: list[float] = []
+        self._after: list[Node] = []
+        self._features: list[tuple[str, Node, float, Scaling]] = []
+
+        gains: dict[float, Symbol] = defaultdict(lambda: Symbol(ZERO))
+        for each in self.extremes:
+            gains[each.discount] += terms.stationary[each] * self._extreme(each)
+        for index, each in enumerate(self.extremes):
+            self._started(each.name, self._after[index], each.empty)
+        for each, weight in terms.stationary.items():
+            if each.is_sum:
+                gains[each.discount] += weight * _increment(each)
+                self.offset += weight * each.empty
+        if terms.intensive.statistics or terms.other.statistics:
+            gains[1.0] += self._per_episode(objective, terms.intensive, terms.other, time_limit)
+        signals = [*gains.values(), *map(_increment, self.pooled.statistics)] or [Symbol(ZERO)]
+        self.discounts = np.array([*gains, *(x.discount for x in self.pooled.statistics)] or [1.0])
+
+        longest = float(self.discounts.max())
+        self.sees_time_left = bool(time_limit) and longest == 1
+        if time_limit and self.sees_time_left:
+            left = apply("maximum", time_limit - Symbol(ELAPSED), 0)
+            self._features.append(("steps left", left.node, time_limit, Scaling.STANDARDISE))
+        elif terms.intensive.statistics:
+            self._features.append(("log steps", Symbol(ELAPSED).log1p().node, 0, Scaling.STANDARDISE))
+        self.fading = np.flatnonzero(self.discounts < longest)
+        """The channels whose weight falls with time, against the others'. The last features."""
+        for discount in self.discounts[self.fading]:
+            weight = (float(discount) / longest) ** Symbol(ELAPSED)
+            self._features.append((f"weight of gamma {discount}", weight.node, 1, Scaling.NONE))
+
+        self.feature_names = tuple(each[0] for each in self._features)
+        self.first_features = np.array([each[2] for each in self._features], float)
+        self.scalings = [each[3] for each in self._features]
+        outputs = [*(x.node for x in signals), *self._after, *(x[1] for x in self._features)]
+        self.scan = restarting(self._initial, self._after, _ENDS, outputs)
+
+    def _carry(self, initial: float) -> Node:
+        """A new number in the state. Its value after the step must be appended to `_after`."""
+        self._initial.append(initial)
+        return state(len(self._initial) - 1)
+
+    def _started(self, name: str, value: Node, empty: float) -> None:
+        if math.isinf(empty):
+            finite = Symbol(value).isfinite()
+            self._features.append((f"has {name}", select([finite.node], 1, 0), 0, Scaling.NONE))
+
+    def _show(self, name: str, value: Node, empty: float, scaling: Scaling) -> None:
+        """A number that is still infinite reads as 0, beside the flag of `_started`."""
+        if math.isinf(empty):
+            value, empty = select([Symbol(value).isfinite().node], value, 0), 0
+        self._features.append((name, value, empty, scaling))
+
+    def _extreme(self, statistic: Statistic) -> Symbol:
+        """Carries u = p / gamma^t, so that the step's gain need not know the time."""
+        carried = Symbol(self._carry(statistic.empty))
+        gamma = statistic.discount
+        assert statistic.map is not None
+        new = apply("minimum", apply("maximum", carried, statistic.map.low), statistic.map.high).node
+        self._after.append((Symbol(new) / gamma).clamp(-_FAR, _FAR).node)
+        self._show(statistic.name, self._after[-1], statistic.empty, Scaling.BY_LARGEST)
+        return Symbol(new) - apply("where", carried.isfinite(), carried, 0)
+
+    def _per_episode(
+        self, objective: Aggregator, intensive: Fold, other: Fold, time_limit: int | None
+    ) -> Symbol:
+        """The step's change in a potential, which at the episode's end is the terms' value."""
+        onward = forward_of(other, objective)
+        statistics = share(onward.fold.statistics, intensive.statistics)
+        before = {each.variable: self._carry(each.empty) for each in statistics}
+        after = Fold(statistics, ()).stepped(list(before.values()))
+        self._after += after
+        for name, each, value in zip(Fold(statistics, ()).names, statistics, after, strict=True):
+            if each.variable not in onward.fold.variables:
+                name, value = f"{name} a step", (Symbol(value) / Symbol(ELAPSED)).node
+            self._show(name, value, each.empty, Scaling.STANDARDISE)
+            self._started(name, value, each.empty)
+
+        carried = [before[variable] for variable in onward.fold.variables]
+        _, potential = appended(onward, carried, ["terminated"])
+        (ratios,) = substitute(unmarked(intensive.post), dict(zip(before, after, strict=True)))
+        if time_limit and intensive.statistics:
+            # A running mean moves by 1/t of a reward: far, then hardly at all. Weighted by t/limit,
+            # it moves as much at each step, and the critic need not learn to undo the difference.
+            ratios = select(_ENDS, ratios, Symbol(ratios) * Symbol(ELAPSED) / time_limit)
+        previous = self._carry(0.0)
+        self._after.append(held(apply("add", potential, ratios).node, previous, _ENDS))
+        return apply("sub", self._after[-1], previous)
+
+
+def _increment(statistic: Statistic) -> Symbol:
+    """What a step adds to a sum, counted from the sum's value on no rewards."""
+    assert statistic.map is not None
+    gamma, empty = statistic.discount, statistic.empty
+    terminal = apply("where", TERMINATED, gamma * (statistic.init - empty) + 0.0, 0)
+    return Symbol(statistic.map.offset) + ((gamma - 1) * empty + 0.0) + terminal
+
+
+channels_of = lru_cache(maxsize=64)(Channels)

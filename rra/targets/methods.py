@@ -1,0 +1,155 @@
+"""The two Bellman methods behind one interface: all that a learner knows of its objective."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from rra.algebra import Aggregator
+from rra.algebra.builtins import dsum, total
+from rra.algebra.fold import unmarked
+from rra.algebra.terms import linear_terms
+from rra.targets import batched
+from rra.targets.channels import Scaling
+from rra.targets.tracker import Tracker
+from rra_kernels.graph import ONE
+
+
+class Method(ABC):
+    """A critic predicts `width` numbers, and the policy maximises their `score`."""
+
+    name: ClassVar[str]
+    discounts: Sequence[float]
+    bounds: Sequence[tuple[float, float]]
+    scalings: Sequence[Scaling]
+    """Of the features that its trackers add to an observation."""
+    _empty: Sequence[float]
+
+    @property
+    def width(self) -> int:
+        return len(self.discounts)
+
+    @abstractmethod
+    def tracker(self, n_envs: int) -> Tracker:
+        """Gives the signals that `targets` takes, and the features that an agent sees."""
+
+    def refresh(self, tracker: Tracker) -> None:  # noqa: B027
+        """Brings `score` up to date with what the training tracker has seen."""
+
+    @abstractmethod
+    def score(self, values: Any, inputs: Any) -> Any:
+        """[..., width] to [...], on arrays or tensors. `inputs` ends in the features."""
+
+    def at_time_limit(self, next_values: Tensor, truncated: Tensor) -> Tensor:
+        """A time limit ends an undiscounted statistic, and a discounted one bootstraps through it."""
+        if max(self.discounts) < 1:
+            return next_values
+        ends = truncated[..., None] & (next_values.new_tensor(self.discounts) == 1)
+        return torch.where(ends, next_values.new_tensor(self._empty), next_values)
+
+    @abstractmethod
+    def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
+        """[T, B, width] from signals [T, B, C]. `recursion` is as for `rra.statistics`."""
+
+    def advantages(
+        self, signals: Tensor, values: Tensor, inputs: Tensor, **recursion: Any
+    ) -> tuple[Tensor, Tensor]:
+        """The advantages [T, B], and the `targets`."""
+        targets = self.targets(signals, **recursion)
+        return self.score(targets, inputs) - self.score(values, inputs), targets
+
+
+class Suffix(Method):
+    """The critic predicts the statistics of the rewards still to come."""
+
+    name = "suffix"
+
+    def __init__(self, objective: Aggregator, time_limit: int | None) -> None:
+        objective.single_value()
+        self._objective = Aggregator.of_fold(objective.fold.for_training(), objective.text)
+        statistics = objective.fold.statistics
+        self.discounts = [each.discount for each in statistics]
+        self.bounds, self.scalings = objective.bounds, []
+        self._empty = [each.empty for each in statistics]
+
+    def tracker(self, n_envs: int) -> Tracker:
+        return Tracker(total(), n_envs)  # whose one signal is the reward itself
+
+    def score(self, values: Any, inputs: Any) -> Any:
+        return self._objective.post([values[..., index] for index in range(self.width)])
+
+    def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
+        targets: Tensor = batched.statistics(self._objective, signals[..., 0], **recursion)
+        return targets
+
+    def advantages(
+        self, signals: Tensor, values: Tensor, inputs: Tensor, **recursion: Any
+    ) -> tuple[Tensor, Tensor]:
+        advantages, targets = batched.gae(self._objective, signals[..., 0], values=values, **recursion)
+        # top_k has no value on the last few rewards, so those steps say nothing of their actions.
+        return advantages.nan_to_num(0, 0, 0), targets
+
+
+class Episode(Method):
+    """The critic predicts sums of signals that add up to the whole episode's value."""
+
+    name = "episode"
+
+    def __init__(self, objective: Aggregator, time_limit: int | None) -> None:
+        self._objective, self._time_limit = objective, time_limit
+        channels = self.tracker(1).channels
+        self.discounts = channels.discounts.tolist()
+        self.bounds = [(-math.inf, math.inf)] * self.width
+        self.scalings = channels.scalings
+        self._empty = [0.0] * self.width
+        self._fading = channels.fading.tolist()
+        self._weights = [1.0] * self.width
+
+    def tracker(self, n_envs: int) -> Tracker:
+        return Tracker(self._objective, n_envs, self._time_limit)
+
+    def refresh(self, tracker: Tracker) -> None:
+        self._weights = tracker.channel_weights().tolist()
+
+    def score(self, values: Any, inputs: Any) -> Any:
+        terms = [values[..., index] * weight for index, weight in enumerate(self._weights)]
+        for place, channel in enumerate(self._fading, -len(self._fading)):
+            terms[channel] = terms[channel] * inputs[..., place]
+        return sum(terms[1:], terms[0])
+
+    def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
+        guesses = recursion.pop("next_values")
+        sums = [
+            batched.statistics(dsum(gamma), signals[..., c], next_values=guesses[..., c], **recursion)
+            for c, gamma in enumerate(self.discounts)
+        ]
+        return torch.cat(sums, dim=-1)
+
+
+METHODS: dict[str, type[Suffix | Episode]] = {"suffix": Suffix, "episode": Episode}
+
+
+def automatic(objective: Aggregator) -> tuple[str, str]:
+    """The method that "auto" stands for, and why."""
+    by_variable = dict(zip(objective.fold.variables, objective.fold.statistics, strict=True))
+    terms = [by_variable.get(x) for x in linear_terms(unmarked([objective.single_value()])[0]) if x != ONE]
+    if not all(each and each.is_sum for each in terms):
+        return "episode", (
+            "its value is not a weighted total of sums, so the best remainder of an episode need "
+            "not give the best whole"
+        )
+    discounts = {each.discount for each in terms if each}
+    if len(discounts) > 1:
+        return "episode", "its sums have different discounts, so their weights change with time"
+    if discounts <= {1}:
+        return "episode", "its sum has no discount, so the agent must see how much time is left"
+    return "suffix", "it is a total of sums with one discount: both methods are the standard algorithm"
+
+
+def choose_method(name: str, objective: Aggregator, time_limit: int | None) -> Method:
+    if name not in ("auto", *METHODS):
+        raise ValueError(f'method must be "auto", "suffix" or "episode", not {name!r}')
+    return METHODS[automatic(objective)[0] if name == "auto" else name](objective, time_limit)

@@ -1,0 +1,134 @@
+"""The `episode` method, step by step, for a batch of environments."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from rra.algebra import Aggregator, as_objective
+from rra.algebra.fold import REWARD, unmarked
+from rra.targets.channels import channels_of
+from rra_kernels.cpu.backend import Cpu
+from rra_kernels.launch import Layout
+from rra_kernels.planning import Plan
+from rra_kernels.reference import Function
+
+Array = NDArray[np.float64]
+
+_SHORTEST_MEMORY = 2000  # steps over which the pooled statistics are averaged; later, a tenth of all
+_INPUTS = {"rewards": "float64", "elapsed": "float64", "terminated": "bool", "truncated": "bool"}
+
+
+class Tracker:
+    """Turns rewards into signals that the ordinary Bellman equation can learn.
+
+    Let the agent see `features` beside its observation. Give the critic an output for each channel,
+    discounted by `discounts`; where that is 1, a time limit ends the sum. Then maximise the outputs'
+    total under `weights()`. Most objectives have one channel, of weight 1.
+
+    Args:
+        objective: An aggregator that can run forwards, or its text.
+        n_envs: How many episodes run side by side.
+        time_limit: The most steps in an episode, if there is a limit.
+    """
+
+    def __init__(self, objective: Aggregator | str, n_envs: int = 1, time_limit: int | None = None) -> None:
+        self.channels = channels = channels_of(as_objective(objective), time_limit)
+        self.discounts: Array = channels.discounts.copy()
+        """[C]"""
+        self.feature_names = channels.feature_names
+        self.features: Array = np.tile(channels.first_features, (n_envs, 1))
+        """[n_envs, F], for the next action: those of a new episode where the last step ended one."""
+        self.elapsed = np.zeros(n_envs)
+        self.memory: dict[str, Array] = {
+            "largest": np.zeros(len(channels.extremes)),
+            "totals": np.zeros(len(channels.pooled.statistics)),
+            "episodes": np.zeros(()),
+            "steps": np.zeros(()),
+        }
+        """What it has learned across episodes."""
+        self._time_limit = time_limit
+        self._initial = np.array(channels.scan.initial)
+        self._state = np.tile(self._initial, (n_envs, 1))
+        layouts = {name: Layout.contiguous(dtype, n_envs, 1) for name, dtype in _INPUTS.items()}
+        self._plan = Plan(channels.scan, layouts, (1, n_envs), "float64", Cpu(1), self._state.size > 0)
+        self._reach = np.array([max(2, 1 / each.discount) for each in channels.extremes])
+        alone = [each.update for each in channels.extremes]
+        self._alone = Function([REWARD, *(each.variable for each in channels.extremes)], alone)
+        self._pooled_post = Function(channels.pooled.variables, unmarked(channels.pooled.post))
+
+    def step(self, rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, real: ArrayLike = True) -> tuple[Array, Array]:
+        """The signals [n_envs, C], and the features [n_envs, F] of the states reached, before any reset.
+
+        `real` is False where a vector environment spent the step on a reset: such a step is ignored.
+        """
+        rewards = np.ascontiguousarray(rewards, np.float64)
+        flags = np.ascontiguousarray(terminated, bool), np.ascontiguousarray(truncated, bool)
+        if not rewards.shape == flags[0].shape == flags[1].shape == self.elapsed.shape:
+            shapes = ", ".join(str(list(x.shape)) for x in (rewards, *flags))
+            raise ValueError(f"rewards and flags must have shape [{len(self.elapsed)}], not {shapes}")
+        count, size = len(self.discounts), len(self._initial)
+        self.elapsed += 1
+        output = np.empty((len(rewards), len(self.channels.scan.outputs[0])))
+        self._plan.run([rewards, self.elapsed, *flags, output, *[self._state] * bool(size)])
+        signals, features = output[:, :count], output[:, count + size :]
+        ended = flags[0] | flags[1]
+        filler = np.logical_not(real, out=np.empty_like(ended))
+        if filler.any():
+            signals[filler], features[filler], ended = 0, self.channels.first_features, ended | filler
+        if self.channels.extremes:
+            self.see(rewards[~filler])
+            self.clip(features)
+        if self.channels.pooled.statistics:
+            self._pool(signals[~filler], ended[~filler], self.elapsed[~filler])
+        self._state, self.features = output[:, count : count + size].copy(), features.copy()
+        if ended.any():
+            self.restart(ended)
+        return signals, features
+
+    def restart(self, which: Any = slice(None)) -> None:
+        """Begins new episodes. `step` does this by itself where one ends."""
+        self._state[which], self.elapsed[which] = self._initial, 0
+        self.features[which] = self.channels.first_features
+
+    def see(self, rewards: Array) -> None:
+        """Notes how large a reward can be to each discounted extreme."""
+        alone = self._alone(rewards, *(each.empty for each in self.channels.extremes))
+        largest = self.memory["largest"]
+        np.fmax(largest, np.abs(alone).max(axis=1, initial=0), out=largest)
+
+    def clip(self, numbers: Array) -> None:
+        """Clips the discounted extremes, which come first, to where no reward can move them."""
+        bound = self._reach * self.memory["largest"]
+        numbers[:, : len(bound)] = numbers[:, : len(bound)].clip(-bound, bound)
+
+    def _pool(self, signals: Array, ended: NDArray[np.bool_], elapsed: Array) -> None:
+        memory, first = self.memory, len(self.discounts) - len(self.memory["totals"])
+        gained = signals[:, first:]
+        if self.discounts[first:].min() < 1:
+            gained = gained * self.discounts[first:] ** (elapsed[:, None] - 1)
+        # Episodes that start together end together: each step counts for its share of one.
+        share = 1 / self._time_limit if self._time_limit else 0.0
+        episodes = share * len(ended) + (1 - share * elapsed[ended]).sum()
+        memory["steps"] += len(ended)
+        kept = np.exp(-len(ended) / max(memory["steps"] / 10, _SHORTEST_MEMORY))
+        memory["totals"] = kept * memory["totals"] + gained.sum(axis=0)
+        memory["episodes"] = np.asarray(kept * memory["episodes"] + episodes)
+
+    def channel_weights(self) -> Array:
+        """[C], at an episode's first step. A pooled channel's is the gradient of its post."""
+        weights = np.ones(len(self.discounts))
+        if pooled := self.channels.pooled.statistics:
+            average = self.memory["totals"] / (self.memory["episodes"] or len(self.elapsed))
+            with torch.enable_grad():
+                point = torch.tensor(average + [x.empty for x in pooled], requires_grad=True)
+                (gradient,) = torch.autograd.grad(self._pooled_post(*point)[0], point)
+            weights[-len(pooled) :] = np.nan_to_num(gradient.numpy(), posinf=0, neginf=0)
+        return weights
+
+    def weights(self) -> Array:
+        """[n_envs, C], for the next action. Channels of a smaller discount fade as time passes."""
+        weights, fading = np.tile(self.channel_weights(), (len(self.elapsed), 1)), self.channels.fading
+        weights[:, fading] *= self.features[:, self.features.shape[1] - len(fading) :]
+        return weights
