@@ -86,7 +86,10 @@ def memory():
 def first_call():
     header("A first call, in seconds", "new objective", "in a later process")
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", FIRST_CALL], os.environ | {"RRA_CACHE_DIR": cache}
+        command, environment = (
+            [sys.executable, "-c", FIRST_CALL],
+            os.environ | {"RRA_CACHE_DIR": cache},
+        )
         row(*(float(subprocess.check_output(command, env=environment)) for _ in range(2)))
 
 

@@ -9,17 +9,6 @@ if find_spec("gymnasium"):
 
 if TYPE_CHECKING:
     from rra import agg as agg
-    from rra.algebra import Aggregator as Aggregator
-    from rra.algebra import check_laws as check_laws
-    from rra.algebra import parse as parse
-    from rra.targets import Tracker as Tracker
-    from rra.targets import explain as explain
-    from rra.targets import gae as gae
-    from rra.targets import returns as returns
-    from rra.targets import running as running
-    from rra.targets import signals as signals
-    from rra.targets import statistics as statistics
-    from rra.exact import solve as solve
     from rra.agents import A2C as A2C
     from rra.agents import DQN as DQN
     from rra.agents import PPO as PPO
@@ -29,9 +18,35 @@ if TYPE_CHECKING:
     from rra.agents import QLearning as QLearning
     from rra.agents import TrainingError as TrainingError
     from rra.agents import load as load
+    from rra.algebra import Aggregator as Aggregator
+    from rra.algebra import check_laws as check_laws
+    from rra.algebra import parse as parse
+    from rra.exact import solve as solve
+    from rra.targets import Tracker as Tracker
+    from rra.targets import explain as explain
+    from rra.targets import gae as gae
+    from rra.targets import returns as returns
+    from rra.targets import running as running
+    from rra.targets import signals as signals
+    from rra.targets import statistics as statistics
 
 # Each name loads when first used: importing torch takes seconds, and `rra --help` must not.
-_EXPORTS = {'algebra': ['Aggregator', 'check_laws', 'parse'], 'targets': ['Tracker', 'explain', 'gae', 'returns', 'running', 'signals', 'statistics'], 'exact': ['solve'], 'agents': ['A2C', 'DQN', 'PPO', 'SAC', 'TD3', 'ObjectiveWrapper', 'QLearning', 'TrainingError', 'load']}
+_EXPORTS = {
+    "algebra": ["Aggregator", "check_laws", "parse"],
+    "targets": ["Tracker", "explain", "gae", "returns", "running", "signals", "statistics"],
+    "exact": ["solve"],
+    "agents": [
+        "A2C",
+        "DQN",
+        "PPO",
+        "SAC",
+        "TD3",
+        "ObjectiveWrapper",
+        "QLearning",
+        "TrainingError",
+        "load",
+    ],
+}
 _MODULES = ["agg"]
 __all__ = [*_MODULES, *(name for names in _EXPORTS.values() for name in names)]
 

@@ -64,7 +64,10 @@ def random_composition(random, depth=2, leave_out=("top_k(3)", "bottom_k(2)")):
         (f"({a} * {b})", lambda r: f(r) * g(r)),
         (f"({a} / (1 + {b}**2))", lambda r: f(r) / (1 + g(r) ** 2)),
         (f"maximum(-{a}, {b})", lambda r: max(-f(r), g(r))),
-        (f"({c} + {a}).map_value(lambda x: sigmoid(x))", lambda r: (1 + np.tanh((c + f(r)) / 2)) / 2),
+        (
+            f"({c} + {a}).map_value(lambda x: sigmoid(x))",
+            lambda r: (1 + np.tanh((c + f(r)) / 2)) / 2,
+        ),
     ]
     return options[random.integers(len(options))]
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 with its zoo's settings: the peer of against-*.toml. Needs the `bench` extra."""
+"""Stable-Baselines3 with its zoo's settings: the peer of classic-control.toml. Needs the `bench` extra."""
 
 import json
 from pathlib import Path
@@ -37,7 +37,9 @@ def mean_return(name, seed):
     path = RESULTS / f"{name}-{seed}.json"
     if not path.exists():
         env, copies, steps, settings = ZOO[name]
-        model = getattr(sb3, name)("MlpPolicy", make_vec_env(env, copies, seed), seed=seed, **settings)
+        model = getattr(sb3, name)(
+            "MlpPolicy", make_vec_env(env, copies, seed), seed=seed, **settings
+        )
         score, _ = evaluate_policy(model.learn(steps), make_vec_env(env, 10, 1000 + 10 * seed), 100)
         path.write_text(json.dumps(float(score)))
     return json.loads(path.read_text())

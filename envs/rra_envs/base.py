@@ -56,13 +56,20 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         actions = checked(self, np.asarray(action)[None], 1)
         rewards, terminated, truncated, info = self.advance(self.state, actions, self.np_random)
         flags = bool(terminated[0]), bool(truncated[0])
-        return self.observe(self.state)[0], float(rewards[0]), *flags, {k: x[0] for k, x in info.items()}
+        return (
+            self.observe(self.state)[0],
+            float(rewards[0]),
+            *flags,
+            {k: x[0] for k, x in info.items()},
+        )
 
 
 def checked(rules: Simulation, actions: Array, count: int) -> Array:
     space = rules.action_space
     if actions.shape[1:] != space.shape or len(actions) != count:
-        raise ValueError(f"{rules.id} takes {count} action(s) of shape {space.shape}, not {actions.shape}")
+        raise ValueError(
+            f"{rules.id} takes {count} action(s) of shape {space.shape}, not {actions.shape}"
+        )
     if isinstance(space, gymnasium.spaces.Discrete):
         if actions.dtype.kind not in "iu" or not 0 <= actions.min() <= actions.max() < space.n:
             raise ValueError(f"{rules.id} takes actions in {space}, not {actions}")
@@ -84,7 +91,9 @@ class Batched(VectorEnv[Any, Any, Any]):
         self.rules, self.num_envs, self.max_episode_steps = rules, num_envs, max_episode_steps
         self._mode = AutoresetMode(autoreset_mode)
         if self._mode == AutoresetMode.SAME_STEP:
-            raise ValueError(f"{rules.id} resets on the next step or on request, not on the same step")
+            raise ValueError(
+                f"{rules.id} resets on the next step or on request, not on the same step"
+            )
         self.metadata = {"autoreset_mode": self._mode}
         self.single_observation_space = rules.observation_space
         self.single_action_space = rules.action_space
@@ -116,15 +125,23 @@ class Batched(VectorEnv[Any, Any, Any]):
             raise gymnasium.error.ResetNeeded("call reset before step")
         actions = checked(self.rules, np.asarray(actions), self.num_envs)
         idle = self._ended
-        rewards, terminated, truncated, info = self.rules.advance(self._state, actions, self.np_random)
+        rewards, terminated, truncated, info = self.rules.advance(
+            self._state, actions, self.np_random
+        )
         self._elapsed += 1
         if self.max_episode_steps:
             truncated = truncated | (self._elapsed >= self.max_episode_steps)
         if idle.any():
             if self._mode == AutoresetMode.DISABLED:
-                raise gymnasium.error.ResetNeeded("an episode has ended: reset it with a reset_mask")
+                raise gymnasium.error.ResetNeeded(
+                    "an episode has ended: reset it with a reset_mask"
+                )
             self._begin(idle)
-            rewards, terminated, truncated = np.where(idle, 0.0, rewards), terminated & ~idle, truncated & ~idle
+            rewards, terminated, truncated = (
+                np.where(idle, 0.0, rewards),
+                terminated & ~idle,
+                truncated & ~idle,
+            )
         self._ended = terminated | truncated
         info |= {f"_{name}": ~idle for name in info}
         return self.rules.observe(self._state), rewards, terminated, truncated, info

@@ -25,12 +25,18 @@ def _checked(prices: ArrayLike) -> Array:
             f"prices must have shape [dates, assets], with at least {WARM_UP + 2} dates, not "
             f"{list(table.shape)}"
         )
-    dates = np.asarray(getattr(prices, "index", None) if hasattr(prices, "columns") else range(len(table)))
+    dates = np.asarray(
+        getattr(prices, "index", None) if hasattr(prices, "columns") else range(len(table))
+    )
     if dates.dtype.kind == "M" and not (dates[1:] > dates[:-1]).all():
-        raise ValueError(f"dates must ascend, but do not after {dates[np.argmin(dates[1:] > dates[:-1])]}")
+        raise ValueError(
+            f"dates must ascend, but do not after {dates[np.argmin(dates[1:] > dates[:-1])]}"
+        )
     for row, column in np.argwhere(~((table > 0) & (table < np.inf)))[:1]:
         asset = getattr(prices, "columns", range(table.shape[1]))[column]
-        raise ValueError(f"prices must be positive, but asset {asset} is {table[row, column]} at {dates[row]}")
+        raise ValueError(
+            f"prices must be positive, but asset {asset} is {table[row, column]} at {dates[row]}"
+        )
     return table
 
 
@@ -54,7 +60,7 @@ def _features(prices: Array) -> Array:
 class Portfolio(Simulation):
     """Trades at each close of `prices` [date, asset], paying `cost_bps` on what it buys and sells.
 
-    The action holds shares of the assets and of cash, which earns nothing. Weights drift with the
+    The action holds shares of the assets, then how much to invest; cash earns nothing. Weights drift with the
     prices until the next trade. The reward is the return after costs. The observation holds each
     asset's trend, its change in volatility and its relative volatility, and then the weights held.
     `info` has the risky `weights` that were set, the `turnover` and the `cost`, as shares of wealth.
@@ -111,7 +117,12 @@ class Portfolio(Simulation):
         state["date"] = np.minimum(state["date"] + 1, state["last_date"])
         turnover = np.abs(kept[:, None] * weights - held).sum(axis=1)
         info = {"weights": weights, "turnover": turnover, "cost": 1 - kept}
-        return kept * growth - 1, np.zeros(len(held), bool), state["date"] == state["last_date"], info
+        return (
+            kept * growth - 1,
+            np.zeros(len(held), bool),
+            state["date"] == state["last_date"],
+            info,
+        )
 
 
 make_batched = batched_entry_point(Portfolio)

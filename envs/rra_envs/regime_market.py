@@ -18,7 +18,7 @@ class RegimeMarket(Simulation):
     """Independent normal returns, whose `means` and `volatilities` [regime, asset] follow a regime.
 
     The observation is the regime, one-hot; each step it is redrawn with probability 0.05. The
-    action holds shares of the assets and of cash, which earns nothing. The reward is the
+    action holds shares of the assets, then how much to invest; cash earns nothing. The reward is the
     portfolio's return, and `info["weights"]` holds the risky assets' weights.
     """
 
@@ -32,7 +32,11 @@ class RegimeMarket(Simulation):
     ) -> None:
         super().__init__(render_mode)
         self.means, self.volatilities = np.array(means, float), np.array(volatilities, float)
-        if self.means.ndim != 2 or not self.means.size or self.means.shape != self.volatilities.shape:
+        if (
+            self.means.ndim != 2
+            or not self.means.size
+            or self.means.shape != self.volatilities.shape
+        ):
             raise ValueError(
                 "means and volatilities must both have shape [regimes, assets], not "
                 f"{list(self.means.shape)} and {list(self.volatilities.shape)}"
@@ -57,7 +61,11 @@ class RegimeMarket(Simulation):
         returns = self.means[regime] + self.volatilities[regime] * random.normal(size=weights.shape)
         redrawn = self.begin(len(regime), random)["regime"]
         state["regime"] = np.where(random.random(len(regime)) < REDRAW, redrawn, regime)
-        return (weights * returns).sum(axis=1), *np.zeros((2, len(regime)), bool), {"weights": weights}
+        return (
+            (weights * returns).sum(axis=1),
+            *np.zeros((2, len(regime)), bool),
+            {"weights": weights},
+        )
 
     def sharpe(self, weights: ArrayLike) -> float:
         """The exact Sharpe ratio a step of holding `weights` [regime, asset]."""

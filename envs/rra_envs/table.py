@@ -8,7 +8,11 @@ import numpy as np
 
 def _listed(entries: Any, what: str) -> list[Any]:
     try:
-        listed = [entries[i] for i in range(len(entries))] if isinstance(entries, Mapping) else list(entries)
+        listed = (
+            [entries[i] for i in range(len(entries))]
+            if isinstance(entries, Mapping)
+            else list(entries)
+        )
     except (KeyError, TypeError):
         listed = []
     if not listed:
@@ -29,7 +33,9 @@ class Table:
         pairs = []
         for state, by_action in enumerate(by_state):
             if len(by_action) != self.actions:
-                raise ValueError(f"P[{state}] has {len(by_action)} actions, but P[0] has {self.actions}")
+                raise ValueError(
+                    f"P[{state}] has {len(by_action)} actions, but P[0] has {self.actions}"
+                )
             pairs += [self._outcomes(x, f"P[{state}][{a}]") for a, x in enumerate(by_action)]
         self.first = np.cumsum([0, *map(len, pairs)])
         self.probability, following, self.reward, terminated = np.concatenate(pairs).T.copy()
@@ -43,11 +49,17 @@ class Table:
         except (TypeError, ValueError):
             outcomes = np.zeros(0)
         if outcomes.ndim != 2 or not np.isfinite(outcomes).all():
-            raise ValueError(f"{where} must list finite (probability, next state, reward, terminated)")
+            raise ValueError(
+                f"{where} must list finite (probability, next state, reward, terminated)"
+            )
         if probability.min() < 0 or abs(probability.sum() - 1) > 1e-6:
-            raise ValueError(f"the probabilities of {where} must sum to 1, not {probability.tolist()}")
+            raise ValueError(
+                f"the probabilities of {where} must sum to 1, not {probability.tolist()}"
+            )
         if ((following < 0) | (following >= self.states) | (following % 1 != 0)).any():
-            raise ValueError(f"{where} leads to {following.tolist()}, but P has {self.states} states")
+            raise ValueError(
+                f"{where} leads to {following.tolist()}, but P has {self.states} states"
+            )
         outcomes[:, 0] /= probability.sum()
         return outcomes[probability > 0]
 
@@ -55,11 +67,15 @@ class Table:
         given = np.array(start, float)
         shares = (np.arange(self.states) == given).astype(float) if given.ndim == 0 else given
         if shares.shape != (self.states,) or shares.min() < 0 or not abs(shares.sum() - 1) < 1e-6:
-            raise ValueError(f"start must be one of {self.states} states, or a probability for each: got {start}")
+            raise ValueError(
+                f"start must be one of {self.states} states, or a probability for each: got {start}"
+            )
         return shares / shares.sum()
 
     def as_lists(self) -> list[list[list[tuple[float, int, float, bool]]]]:
         columns = self.probability, self.next, self.reward, self.terminated
         rows = list(zip(*(x.tolist() for x in columns), strict=True))
         pairs = [rows[a:b] for a, b in zip(self.first[:-1], self.first[1:], strict=True)]
-        return [pairs[state * self.actions : (state + 1) * self.actions] for state in range(self.states)]
+        return [
+            pairs[state * self.actions : (state + 1) * self.actions] for state in range(self.states)
+        ]

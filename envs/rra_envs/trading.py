@@ -7,15 +7,16 @@ from rra_envs.base import Array
 
 
 def allocation_space(assets: int) -> Box:
-    """A share for each asset, and a last one for cash."""
+    """A share for each asset, and last the part of wealth to invest in them. The rest is cash."""
     return Box(0.0, 1.0, (assets + 1,), np.float32)
 
 
 def weights_of(actions: Array) -> Array:
     """The risky assets' weights. Unlike a softmax, this reaches every corner; no shares is all cash."""
-    shares = np.clip(actions, 0.0, 1.0, dtype=np.float64)
+    clipped = np.clip(actions, 0.0, 1.0, dtype=np.float64)
+    shares, invested = clipped[..., :-1], clipped[..., -1:]
     total = shares.sum(axis=-1, keepdims=True)
-    return np.asarray(shares[..., :-1] / np.where(total > 0, total, 1.0))
+    return np.asarray(invested * shares / np.where(total > 0, total, 1.0))
 
 
 def kept_after_trading(held: Array, wanted: Array, fee: float) -> Array:

@@ -13,6 +13,17 @@ from rra.agents.td3 import TD3
 from rra.agents.wrapper import ObjectiveWrapper
 
 __all__ = [
-    "A2C", "DQN", "LEARNERS", "PPO", "SAC", "TD3", "Agent", "Evaluation", "ObjectiveWrapper",
-    "Progress", "QLearning", "TrainingError", "load",
+    "A2C",
+    "DQN",
+    "LEARNERS",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Agent",
+    "Evaluation",
+    "ObjectiveWrapper",
+    "Progress",
+    "QLearning",
+    "TrainingError",
+    "load",
 ]

@@ -58,14 +58,21 @@ class Agent(ABC, Generic[S]):
     """
 
     Settings: ClassVar[type[Settings]]
+    _on_policy: ClassVar[bool] = False
 
     def __init__(
-        self, env: EnvLike | World, objective: Aggregator | str, *, seed: int = 0, method: str = "auto", **settings: Any
+        self,
+        env: EnvLike | World,
+        objective: Aggregator | str,
+        *,
+        seed: int = 0,
+        method: str = "auto",
+        **settings: Any,
     ) -> None:
         if not is_whole(seed, 0):
             raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
         self.objective, self.seed, self.world = as_objective(objective), int(seed), world_of(env)
-        self.method = choose_method(method, self.objective, self.world.time_limit)
+        self.method = choose_method(method, self.objective, self.world.time_limit, self._on_policy)
         split(self.objective.fold)  # refuses now what `evaluate` could not estimate later
         self.settings: S = self._settle(settings)
         self.steps = 0
@@ -105,7 +112,7 @@ class Agent(ABC, Generic[S]):
         self.steps = collector.steps
         return transition
 
-    def _on_interruption(self) -> None:  # noqa: B027
+    def _on_interruption(self) -> None:
         """The episodes under way have been abandoned."""
 
     def learn(self, steps: int, callback: Callback | Iterable[Callback] | None = None) -> Self:
@@ -122,7 +129,9 @@ class Agent(ABC, Generic[S]):
                 self._on_interruption()
                 self._tracker.restart()
                 batch = self.world.for_training(self.settings.n_envs)
-                self._collector = Collector(batch, self.world.actions, self._tracker, self._random, self.steps)
+                self._collector = Collector(
+                    batch, self.world.actions, self._tracker, self._random, self.steps
+                )
             # Left unset until the round is whole, so that after an error the episodes begin anew.
             collector, self._collector = self._collector, None
             try:
@@ -174,7 +183,9 @@ class Agent(ABC, Generic[S]):
             "environment": self.world.describe(),
             **self._record(),
         }
-        storage.write(path, record, self._tensors() | prefixed("tracker", self._tracker.memory), overwrite)
+        storage.write(
+            path, record, self._tensors() | prefixed("tracker", self._tracker.memory), overwrite
+        )
 
     def _record(self) -> dict[str, Any]:
         return {}
@@ -199,4 +210,8 @@ def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(f"{prefix}."): x for name, x in tensors.items() if name.startswith(f"{prefix}.")}
+    return {
+        name.removeprefix(f"{prefix}."): x
+        for name, x in tensors.items()
+        if name.startswith(f"{prefix}.")
+    }

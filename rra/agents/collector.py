@@ -44,7 +44,12 @@ def states_of(observations: Array, features: Array) -> Array:
 
 class Collector:
     def __init__(
-        self, batch: Batch, actions: Actions, tracker: Tracker, seeds: np.random.Generator, steps: int = 0
+        self,
+        batch: Batch,
+        actions: Actions,
+        tracker: Tracker,
+        seeds: np.random.Generator,
+        steps: int = 0,
     ) -> None:
         self.size, self.tracker, self.steps = batch.size, tracker, steps
         self._batch, self._actions = batch, actions
@@ -67,10 +72,14 @@ class Collector:
         self._require_finite("an action", actions, ": the network has diverged")
         step = self._batch.step(self._actions.for_environment(actions))
         if step.rewards.shape != (self.size,):
-            raise TrainingError(f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}")
+            raise TrainingError(
+                f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"
+            )
         self._require_finite("the environment's reward", step.rewards)
         self._require_finite("the environment's observation", step.reached)
-        signals, features = self.tracker.step(step.rewards, step.terminated, step.truncated, step.real)
+        signals, features = self.tracker.step(
+            step.rewards, step.terminated, step.truncated, step.real
+        )
         advice = ": it has no finite value on this episode's rewards, which may be too few"
         self._require_finite("the objective", signals, advice)
 
@@ -88,4 +97,6 @@ class Collector:
                 self.finished.append((int(lane), Episode(rewards, bool(step.terminated[lane]))))
             self._lengths[ended] = 0
         self.steps += self.size
-        return Transition(states, actions, signals, reached, step.terminated, step.truncated, step.real)
+        return Transition(
+            states, actions, signals, reached, step.terminated, step.truncated, step.real
+        )

@@ -40,5 +40,7 @@ def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
         ours, theirs = vars(env.unwrapped), vars(fresh.unwrapped)
         plain = int | float | str | np.generic | np.ndarray | None
         return ours.keys() == theirs.keys() and all(
-            np.array_equal(value, theirs[name]) for name, value in ours.items() if isinstance(value, plain)
+            np.array_equal(value, theirs[name])
+            for name, value in ours.items()
+            if isinstance(value, plain)
         )

@@ -55,7 +55,9 @@ class DeepAgent(Agent[S]):
     ) -> None:
         super().__init__(env, objective, **arguments)
         if isinstance(network, nn.Module):
-            raise TypeError("network must be a function that makes a module, as in `lambda inputs: ...`")
+            raise TypeError(
+                "network must be a function that makes a module, as in `lambda inputs: ...`"
+            )
         self.device, self._own_network = torch.device(device), network is not None
         observed = self.world.observations.scalings
         if not self.settings.normalize_observations:
@@ -76,11 +78,14 @@ class DeepAgent(Agent[S]):
         """Makes the optimizers, once the networks are on their device."""
 
     @property
-    def _learning_rate(self) -> float:
-        """It stops just short of 0, so that the last round of a call counts too."""
+    def _annealed(self) -> float:
+        """From 1 to just short of 0, so that the last round of a call counts too."""
         span = max(self._last_step - self._first_step, 1)
-        left = max((self._last_step - self.steps) / span, 0.02)
-        return self.settings.learning_rate * (left if self.settings.anneal else 1)
+        return max((self._last_step - self.steps) / span, 0.02) if self.settings.anneal else 1
+
+    @property
+    def _learning_rate(self) -> float:
+        return self.settings.learning_rate * self._annealed
 
     def _tensor(self, array: Array) -> Tensor:
         dtype = torch.float32 if array.dtype == np.float64 else None
@@ -108,7 +113,9 @@ class DeepAgent(Agent[S]):
         return {"own_network": self._own_network}
 
     def _tensors(self) -> dict[str, Tensor]:
-        tensors = prefixed("networks", self.networks.state_dict()) | prefixed("normalizer", self.normalizer.seen)
+        tensors = prefixed("networks", self.networks.state_dict()) | prefixed(
+            "normalizer", self.normalizer.seen
+        )
         for each in self._optimizers:
             tensors |= prefixed(f"optimizer.{each.name}", each.state)
         return tensors

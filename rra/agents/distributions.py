@@ -16,6 +16,9 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 class Actor(nn.Module, ABC):
     """`forward` gives what `sample`, `mode` and `judge` take."""
 
+    narrowing = 1.0
+    """The share of its first spread that a continuous policy may still have."""
+
     @abstractmethod
     def sample(self, outputs: Tensor, random: np.random.Generator) -> Array: ...
 
@@ -49,7 +52,9 @@ class Categorical(Actor):
 
     def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         logs = outputs.log_softmax(dim=-1)
-        return logs.gather(-1, actions[..., None]).sum(dim=(1, 2)), -(logs.exp() * logs).sum() / len(logs)
+        return logs.gather(-1, actions[..., None]).sum(dim=(1, 2)), -(
+            logs.exp() * logs
+        ).sum() / len(logs)
 
 
 class Gaussian(Actor):
@@ -58,21 +63,26 @@ class Gaussian(Actor):
     def __init__(self, body: Body, inputs: int, size: int, log_std: float) -> None:
         super().__init__()
         self.network = Network(body, inputs, size)
-        self.log_std = nn.Parameter(torch.full([size], float(log_std)))
+        self.log_std = nn.Parameter(torch.full([size], log_std))
+        self._first_log_std = log_std
+
+    def _log_std(self) -> Tensor:
+        return self.log_std.clamp(max=self._first_log_std + math.log(self.narrowing))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)  # type: ignore[no-any-return]
 
     def sample(self, outputs: Tensor, random: np.random.Generator) -> Array:
         noise = random.standard_normal(outputs.shape, np.float32)
-        return outputs.numpy(force=True) + np.exp(self.log_std.numpy(force=True)) * noise  # type: ignore[no-any-return]
+        return outputs.numpy(force=True) + np.exp(self._log_std().numpy(force=True)) * noise  # type: ignore[no-any-return]
 
     def mode(self, outputs: Tensor) -> Array:
         return outputs.numpy(force=True)
 
     def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        spread = (self.log_std + LOG_ROOT_TWO_PI).sum()
-        distance = ((actions - outputs) / self.log_std.exp()).square().sum(dim=-1)
+        log_std = self._log_std()
+        spread = (log_std + LOG_ROOT_TWO_PI).sum()
+        distance = ((actions - outputs) / log_std.exp()).square().sum(dim=-1)
         return -0.5 * distance - spread, spread + 0.5 * len(self.log_std)
 
 

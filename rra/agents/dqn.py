@@ -31,7 +31,9 @@ class DQN(OffPolicyAgent[DQNSettings]):
     Settings = DQNSettings
 
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
-        self.critic = Critic(body, inputs, self.method.bounds, count_actions(self.world.actions, "DQN"))
+        self.critic = Critic(
+            body, inputs, self.method.bounds, count_actions(self.world.actions, "DQN")
+        )
         self._target = frozen_copy(self.critic)
         return {"critic": self.critic, "target": self._target}
 
@@ -58,7 +60,9 @@ class DQN(OffPolicyAgent[DQNSettings]):
             self._followed_at = self.steps
         with torch.no_grad():
             # One network chooses and the other values, so that noise is not mistaken for merit.
-            next_values = pick(self._target(batch.next_inputs)[0], self._greedy(batch.next_inputs), 1)
+            next_values = pick(
+                self._target(batch.next_inputs)[0], self._greedy(batch.next_inputs), 1
+            )
             targets = self._targets(batch, next_values)
             self.critic.adapt(targets, self._target)
         taken = pick(self.critic.standardised(batch.inputs)[0], batch.actions[:, 0], 1)

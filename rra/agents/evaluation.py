@@ -64,13 +64,17 @@ def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
             own = values - value_of(pooled, found)
             value = float(own.mean() + value_of(pooled, found.mean(axis=0, keepdims=True))[0])
             # The jackknife: each episode's pull on the pooled value is what leaving it out changes.
-            samples = own - (count - 1) * value_of(pooled, (found.sum(axis=0) - found) / (count - 1))
+            samples = own - (count - 1) * value_of(
+                pooled, (found.sum(axis=0) - found) / (count - 1)
+            )
     interval = value - margin(samples), value + margin(samples)
     returns = np.add.reduceat(rewards, ends - lengths)
     return Evaluation(value, interval, values, returns, lengths, episodes)
 
 
-def play(collector: Collector, act: Callable[[Array], Array], count: int, time_limit: int | None) -> list[Episode]:
+def play(
+    collector: Collector, act: Callable[[Array], Array], count: int, time_limit: int | None
+) -> list[Episode]:
     """Each environment plays a set number of episodes: taking the first to end would favour short ones."""
     owed = (count - np.arange(collector.size) - 1) // collector.size + 1
     episodes: list[Episode] = []

@@ -17,11 +17,17 @@ class EpsilonGreedy:
 
     def epsilon(self, steps: int, total: int) -> float:
         fallen = min(steps / max(self.exploration_fraction * total, 1), 1)
-        return self.exploration_initial_eps + fallen * (self.exploration_final_eps - self.exploration_initial_eps)
+        return self.exploration_initial_eps + fallen * (
+            self.exploration_final_eps - self.exploration_initial_eps
+        )
 
 
-def perturbed(greedy: Array, epsilon: float, actions: Actions, random: np.random.Generator) -> Array:
-    return np.where(random.random(greedy.shape) < epsilon, actions.uniform(len(greedy), random), greedy)
+def perturbed(
+    greedy: Array, epsilon: float, actions: Actions, random: np.random.Generator
+) -> Array:
+    return np.where(
+        random.random(greedy.shape) < epsilon, actions.uniform(len(greedy), random), greedy
+    )
 
 
 def count_actions(actions: Actions, learner: str) -> int:

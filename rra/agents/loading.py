@@ -17,7 +17,9 @@ from rra.agents.td3 import TD3
 from rra.agents.world import EnvLike, World, world_of
 from rra.algebra import Aggregator
 
-LEARNERS: dict[str, type[Agent[Any]]] = {each.__name__: each for each in (QLearning, DQN, A2C, PPO, TD3, SAC)}
+LEARNERS: dict[str, type[Agent[Any]]] = {
+    each.__name__: each for each in (QLearning, DQN, A2C, PPO, TD3, SAC)
+}
 
 
 def _world(saved: World, env: EnvLike | None) -> World:
@@ -29,14 +31,20 @@ def _world(saved: World, env: EnvLike | None) -> World:
         env = lambda: gymnasium.make(spec, max_episode_steps=saved.time_limit or -1, **arguments)  # noqa: E731
     world = world_of(env)
     if world.action_parts != saved.action_parts:
-        raise ValueError(f"the agent was trained with the actions {saved.action_parts}, not {world.action_parts}")
+        raise ValueError(
+            f"the agent was trained with the actions {saved.action_parts}, not {world.action_parts}"
+        )
     # A dict's keys may come in another order; the network knows them in the saved one.
     outlines = [
-        sorted((str(x.path), x.shape, x.discrete and (x.low, x.high)) for x in each.observation_parts)
+        sorted(
+            (str(x.path), x.shape, x.discrete and (x.low, x.high)) for x in each.observation_parts
+        )
         for each in (saved, world)
     ]
     if outlines[0] != outlines[1]:
-        raise ValueError(f"the agent was trained with the observations {outlines[0]}, not {outlines[1]}")
+        raise ValueError(
+            f"the agent was trained with the observations {outlines[0]}, not {outlines[1]}"
+        )
     world.observation_parts, world.observations = saved.observation_parts, saved.observations
     return world
 
@@ -58,7 +66,9 @@ def load(
     try:
         learner, settings = LEARNERS[record["learner"]], record["settings"]
         if record.get("own_network") and network is None:
-            raise ValueError("the agent has a network of your own: give it again, as in rra.load(path, network=...)")
+            raise ValueError(
+                "the agent has a network of your own: give it again, as in rra.load(path, network=...)"
+            )
         world = _world(World.described(record["environment"]), env)
         if world.fixed_size:
             settings["n_envs"] = world.fixed_size

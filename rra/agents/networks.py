@@ -36,7 +36,9 @@ class Network(nn.Module):
             raise TypeError(f"network(inputs) must return a torch module, not {self.body!r}")
         features = self.body.eval()(torch.zeros(2, inputs))
         if features.ndim != 2:
-            raise ValueError(f"network must map [N, {inputs}] to [N, features], not to {list(features.shape)}")
+            raise ValueError(
+                f"network must map [N, {inputs}] to [N, features], not to {list(features.shape)}"
+            )
         self.head = nn.Linear(features.shape[1], outputs)
         nn.init.orthogonal_(self.head.weight, 0.01)
         nn.init.zeros_(self.head.bias)
@@ -59,7 +61,12 @@ class Critic(nn.Module):
     bounds: Tensor
 
     def __init__(
-        self, body: Body, inputs: int, bounds: Sequence[tuple[float, float]], choices: int = 1, twins: int = 1
+        self,
+        body: Body,
+        inputs: int,
+        bounds: Sequence[tuple[float, float]],
+        choices: int = 1,
+        twins: int = 1,
     ) -> None:
         super().__init__()
         width = len(bounds)
@@ -94,7 +101,7 @@ class Critic(nn.Module):
         sums = torch.stack([targets, targets.square()]).sum(dim=1)
         self.moments += (sums - count * self.moments) / self.seen.clamp(min=1)
         mean, square = self.moments
-        scale = (square - 0.999 * mean.square()).sqrt().float()  # never far below the mean's size
+        scale = (square - 0.9 * mean.square()).sqrt().float()  # never far below the mean's size
         drift = (scale - self.scale).abs() + 0.5 * (mean - self.shift).abs()
         if (drift > 0.2 * self.scale).any():
             for critic in (*followers, self):

@@ -19,7 +19,9 @@ class Normalizer:
         self.refresh()
 
     def __call__(self, states: Array) -> Array:
-        return np.minimum(np.maximum((states - self._shift) * self._factor, -self._clip), self._clip)  # type: ignore[no-any-return]
+        return np.minimum(
+            np.maximum((states - self._shift) * self._factor, -self._clip), self._clip
+        )  # type: ignore[no-any-return]
 
     def update(self, states: Array) -> None:
         if not len(states):
@@ -40,7 +42,9 @@ class Normalizer:
         spread = np.sqrt(seen["squares"] / max(seen["count"], 1))
         # The floor is relative, since returns of 1e-4 are as good an input as prices of 1e4.
         spread = np.maximum(spread, 1e-5 * seen["largest"])
-        size = np.where(standardised, spread, seen["largest"] / 2 * (self._scalings == Scaling.BY_LARGEST))
+        size = np.where(
+            standardised, spread, seen["largest"] / 2 * (self._scalings == Scaling.BY_LARGEST)
+        )
         self._shift = (seen["mean"] * standardised).astype(np.float32)
         self._factor = (1 / np.where(size > 1e-30, size, 1)).astype(np.float32)
         self._clip = np.where(self._scalings == Scaling.NONE, np.inf, _CLIP).astype(np.float32)

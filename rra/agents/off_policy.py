@@ -98,9 +98,13 @@ class OffPolicyAgent(DeepAgent[S]):
             self.method.refresh(self._tracker)
             self._unseen = []
         # A loaded agent has an empty replay: its first few steps are no diet to train on.
-        if self.steps < settings.learning_starts or len(self._replay) < min(settings.learning_starts, settings.buffer_size // 2):
+        if self.steps < settings.learning_starts or len(self._replay) < min(
+            settings.learning_starts, settings.buffer_size // 2
+        ):
             return
-        for _ in range(settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before):
+        for _ in range(
+            settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
+        ):
             windows = self._replay.sample(settings.batch_size, settings.n_steps, self._random)
             states = self.normalizer(windows.states), self.normalizer(windows.next_states)
             windows = windows._replace(states=states[0], next_states=states[1])

@@ -16,6 +16,8 @@ from rra.agents.optimizer import Optimizer
 from rra.agents.settings import real, whole
 from rra.agents.spaces import Array
 
+_NARROWEST = 0.06  # of the first spread: below this, small steps of the mean are leaps
+
 
 @dataclass(frozen=True)
 class OnPolicySettings(DeepSettings):
@@ -26,6 +28,8 @@ class OnPolicySettings(DeepSettings):
     ent_coef: float = real(0.0)
     vf_coef: float = real(0.5)
     max_grad_norm: float = real(0.5)
+    warm_up: float = real(0.0, high=1)
+    """The share of training over which per-episode terms come in, from their value on single rewards."""
     log_std_init: float = real(-0.5, low=-20, high=20)
     """Of continuous actions, in units of half their range."""
 
@@ -42,6 +46,7 @@ S = TypeVar("S", bound=OnPolicySettings)
 
 class OnPolicyAgent(DeepAgent[S]):
     _activation = nn.Tanh
+    _on_policy = True
 
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
         self.actor = actor_for(self.world.actions, body, inputs, self.settings.log_std_init)
@@ -67,6 +72,9 @@ class OnPolicyAgent(DeepAgent[S]):
 
     def _round(self, collector: Collector, most: int) -> None:
         untried = not self.normalizer.seen["count"]
+        self.actor.narrowing = max(self._annealed, _NARROWEST)
+        warm_up = self.settings.warm_up * self._last_step
+        self._tracker.easing = 1 - (self.steps / warm_up) ** 3 if self.steps < warm_up else 0.0
         steps, inputs = [], []
         with torch.no_grad():
             for _ in range(min(self.settings.n_steps, most)):
@@ -93,13 +101,17 @@ class OnPolicyAgent(DeepAgent[S]):
             self._tensor(rollout.signals),
             values_at(inputs),
             inputs,
-            next_values=self.method.at_time_limit(values_at(self._inputs(rollout.next_states)), truncated),
+            next_values=self.method.at_time_limit(
+                values_at(self._inputs(rollout.next_states)), truncated
+            ),
             terminated=self._tensor(rollout.terminated),
             truncated=truncated,
             lam=self.settings.gae_lambda,
         )
         self.critic.adapt(targets[real])
-        return Samples(inputs[real], self._tensor(rollout.actions)[real], advantages[real], targets[real])
+        return Samples(
+            inputs[real], self._tensor(rollout.actions)[real], advantages[real], targets[real]
+        )
 
 
 def standardised(advantages: Tensor) -> Tensor:

@@ -40,8 +40,12 @@ class Optimizer:
         gradient = torch.cat([each.reshape(-1) for each in gradients])
         norm = float(torch.linalg.vector_norm(gradient))
         if not math.isfinite(norm):
-            raise Diverged(f"the {self.name} loss is {loss.item():g}, and its gradient's size {norm:g}")
-        self._flat.grad = gradient.mul_(self._max_grad_norm / norm) if norm > self._max_grad_norm else gradient
+            raise Diverged(
+                f"the {self.name} loss is {loss.item():g}, and its gradient's size {norm:g}"
+            )
+        self._flat.grad = (
+            gradient.mul_(self._max_grad_norm / norm) if norm > self._max_grad_norm else gradient
+        )
         self._adam.param_groups[0]["lr"] = learning_rate
         self._adam.step()
 

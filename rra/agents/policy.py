@@ -15,11 +15,15 @@ from rra.targets import Tracker
 class Policy:
     """Deterministic. It carries the running statistic of one episode, or of a batch of them."""
 
-    def __init__(self, world: World, act: Callable[[Array], Array], tracker: Callable[[int], Tracker]) -> None:
+    def __init__(
+        self, world: World, act: Callable[[Array], Array], tracker: Callable[[int], Tracker]
+    ) -> None:
         self._world, self._act, self._new_tracker = world, act, tracker
         self._tracker: Tracker | None = None
 
-    def __call__(self, observation: Any, reward: ArrayLike | None = None, first: ArrayLike = False) -> Any:
+    def __call__(
+        self, observation: Any, reward: ArrayLike | None = None, first: ArrayLike = False
+    ) -> Any:
         """The action, or a batch of them for a batch of observations.
 
         Args:

@@ -37,7 +37,9 @@ class QLearning(Agent[QLearningSettings]):
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        if not all(part.discrete or "float" not in part.dtype for part in self.world.observation_parts):
+        if not all(
+            part.discrete or "float" not in part.dtype for part in self.world.observation_parts
+        ):
             raise ValueError("QLearning needs discrete observations: for a Box, use DQN")
         shape = 64, count_actions(self.world.actions, "QLearning")
         self._rows: dict[bytes, int] = {b"": 0}  # row 0 stays empty, for states never seen
@@ -50,7 +52,10 @@ class QLearning(Agent[QLearningSettings]):
 
     def _keys(self, states: Array) -> list[bytes]:
         """Only the entries that are not 0, which is short for one-hot observations."""
-        return [np.flatnonzero(x).astype(np.int32).tobytes() + x[x != 0].tobytes() + b"." for x in states]
+        return [
+            np.flatnonzero(x).astype(np.int32).tobytes() + x[x != 0].tobytes() + b"."
+            for x in states
+        ]
 
     def _find(self, states: Array) -> Array:
         return np.array([self._rows.get(key, 0) for key in self._keys(states)])
@@ -63,7 +68,9 @@ class QLearning(Agent[QLearningSettings]):
                 'running statistic: use DQN, or method="suffix"'
             )
         while len(self._rows) > len(self._table["visits"]):
-            self._table = {name: np.concatenate([x, np.zeros_like(x)]) for name, x in self._table.items()}
+            self._table = {
+                name: np.concatenate([x, np.zeros_like(x)]) for name, x in self._table.items()
+            }
         return rows
 
     def _greedy(self, rows: Array, states: Array) -> Array:
@@ -81,9 +88,13 @@ class QLearning(Agent[QLearningSettings]):
     def _round(self, collector: Collector, most: int) -> None:
         rows = self._find_or_add(collector.states)
         untried = self._table["visits"][rows] == 0
-        actions = np.where(untried.any(axis=1), untried.argmax(axis=1), self._greedy(rows, collector.states))
+        actions = np.where(
+            untried.any(axis=1), untried.argmax(axis=1), self._greedy(rows, collector.states)
+        )
         epsilon = self.settings.epsilon(self.steps, self._last_step)
-        step = self._step(collector, perturbed(actions[:, None], epsilon, self.world.actions, self._random))
+        step = self._step(
+            collector, perturbed(actions[:, None], epsilon, self.world.actions, self._random)
+        )
         self.method.refresh(self._tracker)
 
         next_rows = self._find_or_add(step.next_states)
@@ -94,14 +105,20 @@ class QLearning(Agent[QLearningSettings]):
             torch.from_numpy(self._table["values"][best]), torch.from_numpy(step.truncated)
         )
         signals = torch.from_numpy(step.signals)
-        targets = self.method.targets(signals[None], terminated=ends[None], next_values=next_values[None], lam=0.0)
+        targets = self.method.targets(
+            signals[None], terminated=ends[None], next_values=next_values[None], lam=0.0
+        )
         steps_left = 1 + np.where(step.terminated, 0, self._table["steps_left"][best])
-        outcomes = np.stack([np.where(step.terminated, -1, next_rows), step.signals.sum(axis=1)], axis=1)
+        outcomes = np.stack(
+            [np.where(step.terminated, -1, next_rows), step.signals.sum(axis=1)], axis=1
+        )
         for lane in np.flatnonzero(step.real):
             pair = rows[lane], step.actions[lane, 0]
             self._learn(pair, targets[0, lane].numpy(), steps_left[lane], outcomes[lane])
 
-    def _learn(self, pair: tuple[int, int], target: Array, steps_left: float, outcome: Array) -> None:
+    def _learn(
+        self, pair: tuple[int, int], target: Array, steps_left: float, outcome: Array
+    ) -> None:
         table = self._table
         table["visits"][pair] += 1
         certain = table["visits"][pair] == 1 or (table["outcome"][pair] == outcome).all()
@@ -116,11 +133,16 @@ class QLearning(Agent[QLearningSettings]):
         table["steps_left"][pair] += rate * (steps_left - table["steps_left"][pair])
 
     def _tensors(self) -> dict[str, Tensor]:
-        keys = {"bytes": np.frombuffer(b"".join(self._rows), np.uint8).copy(), "lengths": [*map(len, self._rows)]}
+        keys = {
+            "bytes": np.frombuffer(b"".join(self._rows), np.uint8).copy(),
+            "lengths": [*map(len, self._rows)],
+        }
         table = {name: x[: len(self._rows)] for name, x in self._table.items()}
         return prefixed("table", table) | prefixed("keys", keys)
 
     def _restore(self, tensors: dict[str, Tensor]) -> None:
         self._table = {name: x.numpy() for name, x in under("table", tensors).items()}
-        keys = np.split(tensors["keys.bytes"].numpy(), tensors["keys.lengths"].numpy().cumsum()[:-1])
+        keys = np.split(
+            tensors["keys.bytes"].numpy(), tensors["keys.lengths"].numpy().cumsum()[:-1]
+        )
         self._rows = {key.tobytes(): row for row, key in enumerate(keys)}

@@ -39,7 +39,9 @@ class Replay:
         if self._stored is None:
             dtypes = (np.float32 if x.dtype == np.float64 else x.dtype for x in step)
             # Zeros cost no memory until they are written.
-            self._stored = Transition(*map(np.zeros, ((self._rows, *x.shape) for x in step), dtypes))
+            self._stored = Transition(
+                *map(np.zeros, ((self._rows, *x.shape) for x in step), dtypes)
+            )
         row = self._added % self._rows
         for stored, values in zip(self._stored, step, strict=True):
             stored[row] = values

@@ -64,7 +64,12 @@ class SAC(OffPolicyAgent[SACSettings]):
         self._temperature = nn.Module()
         self._temperature.register_buffer("unit", torch.zeros(()))
         self._temperature.log = nn.Parameter(torch.zeros(()))
-        return {"actor": self.actor, "critic": self.critic, "target": self._target, "temperature": self._temperature}
+        return {
+            "actor": self.actor,
+            "critic": self.critic,
+            "target": self._target,
+            "temperature": self._temperature,
+        }
 
     def _prepare(self) -> list[Optimizer]:
         self._actor_optimizer = Optimizer("actor", self.actor)
@@ -77,7 +82,9 @@ class SAC(OffPolicyAgent[SACSettings]):
     def _act(self, states: Array) -> Array:
         outputs: Tensor = self.actor(self._inputs(states))
         discrete = self.world.actions.discrete
-        return (outputs.argmax(1, keepdim=True) if discrete else outputs.chunk(2, 1)[0].tanh()).numpy(force=True)
+        return (
+            outputs.argmax(1, keepdim=True) if discrete else outputs.chunk(2, 1)[0].tanh()
+        ).numpy(force=True)
 
     def _explore(self, states: Array) -> Array:
         options = self._options(self._inputs(states))
@@ -92,10 +99,15 @@ class SAC(OffPolicyAgent[SACSettings]):
             logs = outputs.log_softmax(dim=1)
             return Options(inputs, logs.exp(), logs)
         mean, log_std = outputs.chunk(2, dim=1)
-        log_std, noise = log_std.clamp(-10, 2), self._tensor(self._random.standard_normal(mean.shape))
+        log_std, noise = (
+            log_std.clamp(-10, 2),
+            self._tensor(self._random.standard_normal(mean.shape)),
+        )
         drawn = mean + log_std.exp() * noise
         squeeze = 2 * (math.log(2) - drawn - nn.functional.softplus(-2 * drawn))  # log(1 - tanh^2)
-        logs = -(0.5 * noise.square() + log_std + LOG_ROOT_TWO_PI + squeeze).sum(dim=1, keepdim=True)
+        logs = -(0.5 * noise.square() + log_std + LOG_ROOT_TWO_PI + squeeze).sum(
+            dim=1, keepdim=True
+        )
         return Options(torch.cat([inputs, drawn.tanh()], dim=1), torch.ones_like(logs), logs)
 
     def _soft_scores(self, values: Tensor, inputs: Tensor, temperature: float) -> Tensor:
@@ -106,7 +118,9 @@ class SAC(OffPolicyAgent[SACSettings]):
         """From the next options' mean statistic, each taken whole from the twin that scores it lower."""
         options = self._options(batch.next_inputs)
         twins = self._target(options.critic_inputs)
-        values = pick(twins, self._soft_scores(twins, batch.next_inputs, temperature).argmin(dim=0), 0)
+        values = pick(
+            twins, self._soft_scores(twins, batch.next_inputs, temperature).argmin(dim=0), 0
+        )
         values[..., -1] -= options.logs
         expected = (options.shares[..., None] * values).sum(dim=1)
         gamma = max(self.method.discounts)
@@ -131,15 +145,21 @@ class SAC(OffPolicyAgent[SACSettings]):
         if self.world.actions.discrete:
             taken = pick(self.critic.standardised(batch.inputs), batch.actions.T, 2)
         else:
-            taken = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))[:, :, 0]
+            taken = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))[
+                :, :, 0
+            ]
         self._critic_optimizer.descend(self.critic.loss(taken, targets), self._learning_rate)
 
         options = self._options(batch.inputs)
         scores = self._soft_scores(self.critic(options.critic_inputs), batch.inputs, temperature)
         gain = options.shares * (scores.amin(dim=0) - temperature * options.logs)
-        self._actor_optimizer.descend(-gain.sum(dim=1).mean() / (float(unit) or 1), self._learning_rate)
+        self._actor_optimizer.descend(
+            -gain.sum(dim=1).mean() / (float(unit) or 1), self._learning_rate
+        )
 
         if fixed is None and unit:
             entropy = -(options.shares * options.logs).sum(dim=1).mean().detach()
-            self._temperature_optimizer.descend(log * (entropy - self._target_entropy), _TEMPERATURE_RATE)
+            self._temperature_optimizer.descend(
+                log * (entropy - self._target_entropy), _TEMPERATURE_RATE
+            )
         self._follower.move(self._tau)

@@ -11,12 +11,18 @@ from typing import Any, Self
 import numpy as np
 
 
-def _setting(default: Any, wanted: str, holds: Callable[[Any], bool], tidy: Callable[[Any], Any]) -> Any:
-    return dataclasses.field(default=default, metadata={"wanted": wanted, "holds": holds, "tidy": tidy})
+def _setting(
+    default: Any, wanted: str, holds: Callable[[Any], bool], tidy: Callable[[Any], Any]
+) -> Any:
+    return dataclasses.field(
+        default=default, metadata={"wanted": wanted, "holds": holds, "tidy": tidy}
+    )
 
 
 def is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Real) and least <= float(value) < math.inf and float(value).is_integer()
+    return (
+        isinstance(value, Real) and least <= float(value) < math.inf and float(value).is_integer()
+    )
 
 
 def whole(default: int, least: int = 1) -> Any:
@@ -38,7 +44,9 @@ def switch(default: bool) -> Any:
 
 def widths(*default: int) -> Any:
     def holds(x: Any) -> bool:
-        return isinstance(x, list | tuple) and all(isinstance(n, Integral) and int(n) > 0 for n in x)
+        return isinstance(x, list | tuple) and all(
+            isinstance(n, Integral) and int(n) > 0 for n in x
+        )
 
     return _setting(default, "a list of layer widths", holds, lambda x: tuple(map(int, x)))
 

@@ -62,7 +62,9 @@ class Observations:
             scaling
             for part in parts
             for scaling in (
-                [Scaling.NONE] * part.counts.sum() if part.discrete else [Scaling.STANDARDISE] * len(part.low)
+                [Scaling.NONE] * part.counts.sum()
+                if part.discrete
+                else [Scaling.STANDARDISE] * len(part.low)
             )
         ]
 
@@ -83,7 +85,9 @@ class Observations:
         for part, counts, batch in zip(self.parts, self._choices, batches, strict=True):
             values = np.array(batch, np.float32 if counts is None else int)
             if math.prod(values.shape[1:]) != len(part.low):
-                raise ValueError(f"an observation must have shape {part.shape}, not {list(values.shape[1:])}")
+                raise ValueError(
+                    f"an observation must have shape {part.shape}, not {list(values.shape[1:])}"
+                )
             values = values.reshape(len(values), len(part.low))
             columns.append(values if counts is None else _one_hot(values, part, counts))
         return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
@@ -92,7 +96,9 @@ class Observations:
 def _one_hot(values: Array, part: Part, counts: Array) -> Array:
     index = values - np.array(part.low, int)
     if ((index < 0) | (index >= counts)).any():
-        raise ValueError(f"an observation in {values.tolist()} is outside {part.low} to {part.high}")
+        raise ValueError(
+            f"an observation in {values.tolist()} is outside {part.low} to {part.high}"
+        )
     encoded = np.zeros((len(values), counts.sum()), np.float32)
     encoded[np.arange(len(values))[:, None], index + (counts.cumsum() - counts)] = 1
     return encoded
@@ -103,7 +109,9 @@ class Actions:
 
     def __init__(self, parts: Sequence[Part]) -> None:
         if len(parts) != 1 or parts[0].path:
-            raise ValueError("actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not nested")
+            raise ValueError(
+                "actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not nested"
+            )
         self.part = part = parts[0]
         self.size, self.discrete = len(part.low), part.discrete
         self._low, self._high = np.array(part.low), np.array(part.high)
@@ -123,7 +131,9 @@ class Actions:
         if self.discrete:
             values = actions + self._low
         else:
-            values = np.minimum(np.maximum(self._centre + self._radius * actions, self._low), self._high)
+            values = np.minimum(
+                np.maximum(self._centre + self._radius * actions, self._low), self._high
+            )
             values = values if "float" in self.part.dtype else values.round()
         return np.asarray(values, self.part.dtype).reshape(len(actions), *self.part.shape)
 

@@ -36,12 +36,20 @@ class TD3(OffPolicyAgent[TD3Settings]):
         self.actor = Network(body, inputs, actions.size)
         self.critic = Critic(body, inputs + actions.size, self.method.bounds, twins=2)
         self._target_actor, self._target = frozen_copy(self.actor), frozen_copy(self.critic)
-        return {"actor": self.actor, "critic": self.critic, "target_actor": self._target_actor, "target": self._target}
+        return {
+            "actor": self.actor,
+            "critic": self.critic,
+            "target_actor": self._target_actor,
+            "target": self._target,
+        }
 
     def _prepare(self) -> list[Optimizer]:
         self._actor_optimizer = Optimizer("actor", self.actor)
         self._critic_optimizer = Optimizer("critic", self.critic)
-        self._followers = Follower(self._target_actor, self.actor), Follower(self._target, self.critic)
+        self._followers = (
+            Follower(self._target_actor, self.actor),
+            Follower(self._target, self.critic),
+        )
         return [self._actor_optimizer, self._critic_optimizer]
 
     @torch.no_grad()
@@ -66,7 +74,9 @@ class TD3(OffPolicyAgent[TD3Settings]):
             targets = self._targets(batch, self._next_values(batch.next_inputs))
             self.critic.adapt(targets, self._target)
         predicted = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))
-        self._critic_optimizer.descend(self.critic.loss(predicted[:, :, 0], targets), self._learning_rate)
+        self._critic_optimizer.descend(
+            self.critic.loss(predicted[:, :, 0], targets), self._learning_rate
+        )
         if self._updates % self.settings.policy_delay:
             return
         unsquashed = self.actor(batch.inputs)
@@ -74,7 +84,8 @@ class TD3(OffPolicyAgent[TD3Settings]):
         scores = self.method.score(values, batch.inputs)
         # Far out, tanh passes no gradient, and an actor that an early critic sent there would stay.
         stuck = (unsquashed.abs() - 2.5).relu().square().mean()
-        loss = 0.01 * stuck - scores.mean() / scores.detach().std(correction=0).clamp(min=1e-30)
+        spread, mean = torch.std_mean(scores.detach(), correction=0)
+        loss = 0.01 * stuck - scores.mean() / (float(spread + 0.01 * mean.abs()) or 1)
         self._actor_optimizer.descend(loss, self._learning_rate)
         for follower in self._followers:
             follower.move(self._tau)

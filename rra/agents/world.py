@@ -13,6 +13,7 @@ from rra.agents.batches import Batch, Loop, Vector
 from rra.agents.copying import copy_of, is_as_registered
 from rra.agents.spaces import Actions, Observations, Part, parts_of
 from rra_envs.base import Batched, Simulation
+from rra_envs.limits import layers_of, rules_of, time_limit_of
 
 EnvLike = str | Env[Any, Any] | VectorEnv[Any, Any, Any] | Callable[[], Any]
 
@@ -36,60 +37,58 @@ class World:
     """Whether an evaluation has to borrow the environments of the training."""
 
     def __post_init__(self) -> None:
-        self.observations, self.actions = Observations(self.observation_parts), Actions(self.action_parts)
+        self.observations, self.actions = (
+            Observations(self.observation_parts),
+            Actions(self.action_parts),
+        )
 
     def describe(self) -> dict[str, Any]:
         return {name: x for name, x in asdict(self).items() if name not in ("fixed_size", "shared")}
 
     @staticmethod
     def described(description: dict[str, Any]) -> "World":
-        parts = {x: [Part(**each) for each in description[x]] for x in ("observation_parts", "action_parts")}
+        parts = {
+            x: [Part(**each) for each in description[x]]
+            for x in ("observation_parts", "action_parts")
+        }
         return World(**description | parts)
 
     def for_training(self, size: int) -> Batch:
-        raise ValueError("this agent's environment could not be saved: give it again, as in rra.load(path, env=...)")
+        raise ValueError(
+            "this agent's environment could not be saved: give it again, as in rra.load(path, env=...)"
+        )
 
     def for_evaluation(self, episodes: int) -> Batch:
         return self.for_training(episodes)
 
     def _know(self, single: Any, observation_space: Space[Any], action_space: Space[Any]) -> None:
         """`single` is a single environment, or a vector one that has none to show."""
-        inner, spec = _rules(single), single.unwrapped.spec
+        inner, spec = rules_of(single), single.unwrapped.spec
         name = inner.id if isinstance(inner, Simulation) else spec and spec.id
         parts = list(parts_of(observation_space)), list(parts_of(action_space))
         World.__init__(self, name, *parts, time_limit_of(single))
 
 
-def _layers(env: Any) -> list[Any]:
-    return [*_layers(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
-
-
-def _rules(env: Any) -> Any:
-    return env.unwrapped.rules if isinstance(env.unwrapped, Batched) else env.unwrapped
-
-
-def time_limit_of(env: Any) -> int | None:
-    inner = _rules(env)
-    limits = [x._max_episode_steps for x in _layers(env) if isinstance(x, wrappers.TimeLimit)]
-    limits.append(inner.time_limit if isinstance(inner, Simulation) else None)
-    if isinstance(env, VectorEnv):
-        spec = env.unwrapped.spec
-        limits.append(getattr(env.unwrapped, "max_episode_steps", spec and spec.max_episode_steps))
-    return min((int(limit) for limit in limits if limit), default=None)
-
-
 class Single(World):
     """From a single environment: its batched form if it has one, and else copies of it."""
 
-    def __init__(self, env: Env[Any, Any], factory: Callable[[], Any] | None, given: list[Any]) -> None:
+    def __init__(
+        self, env: Env[Any, Any], factory: Callable[[], Any] | None, given: list[Any]
+    ) -> None:
         self._know(env, env.observation_space, env.action_space)
         self._given, self._make, self._spare = given, factory, list[Any]()
         self._native: Callable[[int], Any] | None = None
         inner, spec = env.unwrapped, env.spec
-        bare = all(type(layer) in _STANDARD_WRAPPERS for layer in _layers(env)[1:])
-        if bare and type(inner).__module__.startswith("rra_envs.") and isinstance(inner, Simulation):
+        bare = all(type(layer) in _STANDARD_WRAPPERS for layer in layers_of(env)[1:])
+        if (
+            bare
+            and type(inner).__module__.startswith("rra_envs.")
+            and isinstance(inner, Simulation)
+        ):
             self.arguments = inner.arguments()
-            self._native = lambda size: Batched(inner, size, self.time_limit, AutoresetMode.DISABLED)
+            self._native = lambda size: Batched(
+                inner, size, self.time_limit, AutoresetMode.DISABLED
+            )
             return
         if bare and spec and is_as_registered(env):
             self.arguments = _if_json(spec.kwargs)
@@ -113,7 +112,9 @@ class Single(World):
     def for_evaluation(self, episodes: int) -> Batch:
         if self._native:
             return Vector(self._native(min(episodes, _MOST_BATCHED_COPIES)), self.observations)
-        return self._loop(self._given if self.shared else self._spare, min(episodes, _MOST_LOOPED_COPIES))
+        return self._loop(
+            self._given if self.shared else self._spare, min(episodes, _MOST_LOOPED_COPIES)
+        )
 
 
 class Vectorised(World):
@@ -130,7 +131,11 @@ class Vectorised(World):
 
     def _batch(self, env: VectorEnv[Any, Any, Any]) -> Batch:
         # Our own loop takes no filler steps, and copies each final observation before the reset.
-        return Loop(env.envs, self.observations) if type(env) is SyncVectorEnv else Vector(env, self.observations)
+        return (
+            Loop(env.envs, self.observations)
+            if type(env) is SyncVectorEnv
+            else Vector(env, self.observations)
+        )
 
     def for_training(self, size: int) -> Batch:
         return self._batch(self._env)
@@ -159,7 +164,9 @@ def world_of(env: EnvLike | World) -> World:
         given = [env]
         if factory is not None:
             second = factory()
-            factory, given = (None, given) if second.unwrapped is env.unwrapped else (factory, [env, second])
+            factory, given = (
+                (None, given) if second.unwrapped is env.unwrapped else (factory, [env, second])
+            )
         return Single(env, factory, given)
     if isinstance(env, VectorEnv):
         return Vectorised(env)

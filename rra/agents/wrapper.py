@@ -8,12 +8,14 @@ from gymnasium.spaces import Box
 
 from rra.agents.collector import states_of
 from rra.agents.spaces import Array, Observations, parts_of
-from rra.agents.world import time_limit_of
 from rra.algebra import Aggregator, as_objective
 from rra.targets import Tracker
+from rra_envs.limits import time_limit_of
 
 
-class ObjectiveWrapper(gymnasium.Wrapper[Array, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+class ObjectiveWrapper(
+    gymnasium.Wrapper[Array, Any, Any, Any], gymnasium.utils.RecordConstructorArgs
+):
     """An environment whose plain sum of rewards is `objective` of the original rewards.
 
     Train on it with gamma = 1, or near it. The observation is the original one, flattened, and then
@@ -58,4 +60,10 @@ class ObjectiveWrapper(gymnasium.Wrapper[Array, Any, Any, Any], gymnasium.utils.
         gain = (self._weights * tracker.discounts**elapsed * signals[0]).sum()
         gain += tracker.channels.offset * (elapsed == 0)
         observation = self._observe(observation, features, elapsed + 1)
-        return observation, float(gain), bool(terminated or truncated), False, info | {"reward": reward}
+        return (
+            observation,
+            float(gain),
+            bool(terminated or truncated),
+            False,
+            info | {"reward": reward},
+        )

@@ -137,7 +137,7 @@ class Aggregator:
     def __call__(self, rewards: ArrayLike) -> Any:
         """The value on one finished episode: a float, or a tuple of them for a stack."""
         if isinstance(rewards, torch.Tensor):
-            rewards = rewards.detach().cpu().double()
+            rewards = rewards.detach().cpu().double().numpy()
         episode = np.array(rewards, np.float64, order="C")
         if episode.ndim != 1:
             raise ValueError(

@@ -66,7 +66,9 @@ def count() -> Aggregator:
 
 def _extreme(name: str, init: float, better: Callable[..., Any], gamma: float) -> Aggregator:
     _require("gamma", gamma, "above 0 and at most 1", lambda x: 0 < x <= 1)
-    return Aggregator(init, lambda r, s: better(r, gamma * s), names=[name], name=of_call(name, gamma))
+    return Aggregator(
+        init, lambda r, s: better(r, gamma * s), names=[name], name=of_call(name, gamma)
+    )
 
 
 @_builtin
@@ -227,7 +229,9 @@ def logsumexp(beta: float) -> Aggregator:
 @_builtin
 def growth() -> Aggregator:
     """The product of (1 + r_t), less 1."""
-    return Aggregator(1.0, lambda r, s: (1 + r) * s, lambda s: s - 1, names=["wealth"], name="growth()")
+    return Aggregator(
+        1.0, lambda r, s: (1 + r) * s, lambda s: s - 1, names=["wealth"], name="growth()"
+    )
 
 
 @_builtin

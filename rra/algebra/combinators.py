@@ -29,7 +29,9 @@ def pooled(objective: Aggregator) -> Aggregator:
         raise TypeError(f"pooled takes an objective, not {objective!r}")
     for name, statistic in zip(objective.names, objective.fold.statistics, strict=True):
         if not statistic.is_sum:
-            raise ValueError(f"pooled takes only statistics that add up: {name!r} of {objective} does not")
+            raise ValueError(
+                f"pooled takes only statistics that add up: {name!r} of {objective} does not"
+            )
     return combine("pooled", lambda value: apply("pooled", value), [objective])
 
 

@@ -42,7 +42,12 @@ def trace(role: str, function: Callable[..., Any], count: int, *args: Any) -> tu
 
 def _numbers(role: str, given: Numbers) -> list[float]:
     values = np.atleast_1d(np.asarray(given))
-    if values.dtype.kind not in "fiub" or values.ndim > 1 or not values.size or np.isnan(values).any():
+    if (
+        values.dtype.kind not in "fiub"
+        or values.ndim > 1
+        or not values.size
+        or np.isnan(values).any()
+    ):
         raise ValueError(f"{role} must be a number or a tuple of numbers, none NaN: got {given!r}")
     return [float(value) for value in values]
 

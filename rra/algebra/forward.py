@@ -32,7 +32,9 @@ def _order_free(statistic: Statistic) -> bool:
 def _composed(statistic: Statistic, step: affine.Map) -> tuple[list[Statistic], affine.Map]:
     """Statistics for the map that the rewards so far apply to the later ones' statistic."""
     fields = {
-        name: variable(name, field.digest if name in ("keep", "slope") else statistic.variable.digest)
+        name: variable(
+            name, field.digest if name in ("keep", "slope") else statistic.variable.digest
+        )
         for name, field, neutral in zip(step._fields, step, affine.IDENTITY, strict=True)
         if field != neutral
     }

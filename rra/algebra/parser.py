@@ -80,7 +80,9 @@ def _read(tree: ast.expr, depth: int, bound: Mapping[str, Symbol]) -> Any:
             raise _unknown(name, [*functions, *bound])
         case ast.UnaryOp(op=sign, operand=only) if type(sign) in operators:
             return operators[type(sign)](read(only))
-        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if type(sign) in operators:
+        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if (
+            type(sign) in operators
+        ):
             return operators[type(sign)](operand(left), operand(right))
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
             given = [operand(arg) if bound else read(arg) for arg in args]

@@ -31,6 +31,7 @@ def disagreement(
 ) -> str | None:
     """Describes a lane in which two results differ by more than rounding, if there is one."""
     left, right, size = np.broadcast_arrays(left, right, np.abs(rewards).max(axis=0))
+    size = np.minimum(size, np.abs(right[np.isfinite(right)]).max(initial=0))
     with np.errstate(all="ignore"):
         close = np.isclose(left, right, rtol=1e-7, atol=1e-10 * size, equal_nan=True)
     if close.all():

@@ -97,4 +97,6 @@ def split(fold: Fold) -> Terms:
             )
         else:
             pooled = call("add", pooled, weighted)
-    return Terms(stationary, fold.only([intensive]), fold.only([other]), fold.only([pooled]), offset)
+    return Terms(
+        stationary, fold.only([intensive]), fold.only([other]), fold.only([pooled]), offset
+    )

@@ -43,18 +43,29 @@ def _read_record(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{folder / RECORD} is damaged: {error!r}") from None
     if version != FORMAT:
-        raise ValueError(f"{folder} has format {version!r}, and this rra reads format {FORMAT}: upgrade rra")
+        raise ValueError(
+            f"{folder} has format {version!r}, and this rra reads format {FORMAT}: upgrade rra"
+        )
     return record  # type: ignore[no-any-return]
 
 
-def write(path: str | os.PathLike[str], record: dict[str, Any], tensors: dict[str, Tensor], overwrite: bool) -> None:
+def write(
+    path: str | os.PathLike[str],
+    record: dict[str, Any],
+    tensors: dict[str, Tensor],
+    overwrite: bool,
+) -> None:
     """A folder may be written again by the same run, further on; by any other only with `overwrite`."""
     folder = Path(path)
     if (folder / RECORD).exists() and not overwrite:
         saved = _read_record(folder)
         if saved.get("run") != record["run"] or saved.get("steps", 0) > record["steps"]:
-            raise FileExistsError(f"{folder} holds another agent: choose another folder, or pass overwrite=True")
-    contents = safetensors.torch.save({name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()})
+            raise FileExistsError(
+                f"{folder} holds another agent: choose another folder, or pass overwrite=True"
+            )
+    contents = safetensors.torch.save(
+        {name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}
+    )
     name = _tensors_name(contents)
     text = json.dumps({"format": FORMAT, "tensors": name, **record})
     folder.mkdir(parents=True, exist_ok=True)

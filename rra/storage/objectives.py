@@ -32,5 +32,7 @@ def restore_objective(saved: dict[str, Any], given: Aggregator | str | None) -> 
     objective = as_objective(saved["text"] if given is None else given)
     found, right = np.array(_behaviour(objective, saved["probes"])), np.array(saved["behaviour"])
     if found.shape != right.shape or not np.allclose(found, right, 1e-9, 0, equal_nan=True):
-        raise ValueError(f"the agent was trained for {saved['text']}, and {objective} is another objective")
+        raise ValueError(
+            f"the agent was trained for {saved['text']}, and {objective} is another objective"
+        )
     return objective

@@ -84,7 +84,9 @@ def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) 
             allowed = [[*shape, objective.size], *[shape] * (objective.size == 1)]
             reason = f"like rewards, and then the statistics {objective.names} of {objective}"
         if list(form.shape) not in allowed:
-            raise ValueError(f"{name} must have shape {allowed[-1]} ({reason}), not {list(form.shape)}")
+            raise ValueError(
+                f"{name} must have shape {allowed[-1]} ({reason}), not {list(form.shape)}"
+            )
 
 
 class Job:
@@ -178,7 +180,9 @@ def run(
             forms.append((each.dtype, each.shape, each.strides, None))
         arrays.append(each)
     try:
-        job, plan, recycle = prepare(torch.get_num_threads(), function, objective, lam, n_step, (*forms,))
+        job, plan, recycle = prepare(
+            torch.get_num_threads(), function, objective, lam, n_step, (*forms,)
+        )
     except TypeError:
         Job(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
         raise

@@ -8,15 +8,17 @@ from functools import lru_cache
 import numpy as np
 
 from rra.algebra import Aggregator
-from rra.algebra.fold import Fold, Statistic, share, unmarked
+from rra.algebra.fold import Fold, Statistic, share
 from rra.algebra.terms import split
 from rra.targets.recursions import appended, forward_of, held, restarting, select
-from rra_kernels.graph import ZERO, Node, substitute
+from rra_kernels.graph import ZERO, Node, constant
 from rra_kernels.scan import column, flag, state
 from rra_kernels.symbols import Symbol, apply
 
 ELAPSED = column("elapsed")
 """The episode's steps, this one included."""
+EASING = column("easing")
+"""From 0, for the objective as it is, to 1 for the mean of its value on each reward alone."""
 TERMINATED, TRUNCATED = flag("terminated"), flag("truncated")
 _ENDS = TERMINATED, TRUNCATED
 _FAR = 1e30  # where a discounted extreme stops growing: past any reward, and short of float32's end
@@ -45,6 +47,8 @@ class Channels:
         """What the objective holds beyond its signals."""
         self.pooled = terms.pooled.for_training()
         self.extremes = [each for each in terms.stationary if not each.is_sum]
+        self.averaged: list[int] = []
+        """Where in the state the sums are whose usual step is the input "typical"."""
         self._initial: list[float] = []
         self._after: list[Node] = []
         self._features: list[tuple[str, Node, float, Scaling]] = []
@@ -68,8 +72,6 @@ class Channels:
         if time_limit and self.sees_time_left:
             left = apply("maximum", time_limit - Symbol(ELAPSED), 0)
             self._features.append(("steps left", left.node, time_limit, Scaling.STANDARDISE))
-        elif terms.intensive.statistics:
-            self._features.append(("log steps", Symbol(ELAPSED).log1p().node, 0, Scaling.STANDARDISE))
         self.fading = np.flatnonzero(self.discounts < longest)
         """The channels whose weight falls with time, against the others'. The last features."""
         for discount in self.discounts[self.fading]:
@@ -103,7 +105,9 @@ class Channels:
         carried = Symbol(self._carry(statistic.empty))
         gamma = statistic.discount
         assert statistic.map is not None
-        new = apply("minimum", apply("maximum", carried, statistic.map.low), statistic.map.high).node
+        new = apply(
+            "minimum", apply("maximum", carried, statistic.map.low), statistic.map.high
+        ).node
         self._after.append((Symbol(new) / gamma).clamp(-_FAR, _FAR).node)
         self._show(statistic.name, self._after[-1], statistic.empty, Scaling.BY_LARGEST)
         return Symbol(new) - apply("where", carried.isfinite(), carried, 0)
@@ -118,21 +122,45 @@ class Channels:
         after = Fold(statistics, ()).stepped(list(before.values()))
         self._after += after
         for name, each, value in zip(Fold(statistics, ()).names, statistics, after, strict=True):
-            if each.variable not in onward.fold.variables:
-                name, value = f"{name} a step", (Symbol(value) / Symbol(ELAPSED)).node
             self._show(name, value, each.empty, Scaling.STANDARDISE)
             self._started(name, value, each.empty)
 
         carried = [before[variable] for variable in onward.fold.variables]
         _, potential = appended(onward, carried, ["terminated"])
-        (ratios,) = substitute(unmarked(intensive.post), dict(zip(before, after, strict=True)))
-        if time_limit and intensive.statistics:
-            # A running mean moves by 1/t of a reward: far, then hardly at all. Weighted by t/limit,
-            # it moves as much at each step, and the critic need not learn to undo the difference.
-            ratios = select(_ENDS, ratios, Symbol(ratios) * Symbol(ELAPSED) / time_limit)
+        sums = [after[list(before).index(variable)] for variable in intensive.variables]
+        (ratios,) = intensive.value(sums)
+        if time_limit and sums:
+            self.averaged = [self._after.index(each) for each in sums]
+            ratios = select(_ENDS, ratios, _forecast(intensive, sums, time_limit))
         previous = self._carry(0.0)
         self._after.append(held(apply("add", potential, ratios).node, previous, _ENDS))
-        return apply("sub", self._after[-1], previous)
+        change = apply("sub", self._after[-1], previous)
+        if not time_limit:
+            return change
+        alone = (_on_one_reward(intensive) + _on_one_reward(other)) / time_limit
+        return change + Symbol(EASING) * apply(
+            "where", (alone - change).isfinite(), alone - change, 0
+        )
+
+
+def _on_one_reward(fold: Fold) -> Symbol:
+    return Symbol(fold.value(fold.stepped([constant(each.empty) for each in fold.statistics]))[0])
+
+
+def _forecast(intensive: Fold, sums: list[Node], time_limit: int) -> Symbol:
+    """The value at the limit if the steps left are typical, less those steps' share of it.
+
+    A running mean or variance swings at first and then hardly moves, and a critic would have to
+    learn to undo that. This moves at each step by what the step does to the final value. Where no
+    typical step is known (NaN), the episode's own average stands in.
+    """
+    left = apply("maximum", time_limit - Symbol(ELAPSED), 0)
+    given = [Symbol(column("typical", index)) for index in range(len(sums))]
+    pairs = list(zip(map(Symbol, sums), given, strict=True))
+    steps = [apply("where", x.isnan(), total / Symbol(ELAPSED), x) for total, x in pairs]
+    final = [(total + left * step).node for (total, _), step in zip(pairs, steps, strict=True)]
+    (whole,), (usual,) = intensive.value(final), intensive.value([step.node for step in steps])
+    return Symbol(whole) - left / time_limit * Symbol(usual)
 
 
 def _increment(statistic: Statistic) -> Symbol:

@@ -28,8 +28,14 @@ def _statistics(fold: Fold) -> list[str]:
     lines = [f"Statistics (K = {len(fold.statistics)})"]
     for name, each in zip(fold.names, fold.statistics, strict=True):
         notes = [f"init {each.init:g}"]
-        notes += [f"{word} {x:g}" for word, x in (("at least", each.low), ("at most", each.high)) if math.isfinite(x)]
-        notes.append("ends at a time limit" if each.discount == 1 else "bootstraps through a time limit")
+        notes += [
+            f"{word} {x:g}"
+            for word, x in (("at least", each.low), ("at most", each.high))
+            if math.isfinite(x)
+        ]
+        notes.append(
+            "ends at a time limit" if each.discount == 1 else "bootstraps through a time limit"
+        )
         lines.append(f"  {name}: {', '.join(notes)}")
     return lines
 
@@ -68,7 +74,10 @@ def explain(objective: Aggregator | str, source: str | None = None) -> str:
     fold = objective.fold
     names = dict(zip(fold.variables, fold.names, strict=True))
     lines = [str(objective), "", *_statistics(fold), ""]
-    lines += ["Bellman equation (' is at the next state; init after the last)", *_equations(fold, "'")]
+    lines += [
+        "Bellman equation (' is at the next state; init after the last)",
+        *_equations(fold, "'"),
+    ]
     lines += [f"  value = {text.of_graph(each, names)}" for each in unmarked(fold.post)]
     if objective.is_pooled:
         lines.append("It is pooled: the value is that of all episodes' statistics together.")

@@ -67,7 +67,7 @@ class Suffix(Method):
 
     name = "suffix"
 
-    def __init__(self, objective: Aggregator, time_limit: int | None) -> None:
+    def __init__(self, objective: Aggregator, time_limit: int | None, on_policy: bool) -> None:
         objective.single_value()
         self._objective = Aggregator.of_fold(objective.fold.for_training(), objective.text)
         statistics = objective.fold.statistics
@@ -88,7 +88,9 @@ class Suffix(Method):
     def advantages(
         self, signals: Tensor, values: Tensor, inputs: Tensor, **recursion: Any
     ) -> tuple[Tensor, Tensor]:
-        advantages, targets = batched.gae(self._objective, signals[..., 0], values=values, **recursion)
+        advantages, targets = batched.gae(
+            self._objective, signals[..., 0], values=values, **recursion
+        )
         # top_k has no value on the last few rewards, so those steps say nothing of their actions.
         return advantages.nan_to_num(0, 0, 0), targets
 
@@ -98,8 +100,8 @@ class Episode(Method):
 
     name = "episode"
 
-    def __init__(self, objective: Aggregator, time_limit: int | None) -> None:
-        self._objective, self._time_limit = objective, time_limit
+    def __init__(self, objective: Aggregator, time_limit: int | None, on_policy: bool) -> None:
+        self._objective, self._time_limit, self._on_policy = objective, time_limit, on_policy
         channels = self.tracker(1).channels
         self.discounts = channels.discounts.tolist()
         self.bounds = [(-math.inf, math.inf)] * self.width
@@ -109,7 +111,7 @@ class Episode(Method):
         self._weights = [1.0] * self.width
 
     def tracker(self, n_envs: int) -> Tracker:
-        return Tracker(self._objective, n_envs, self._time_limit)
+        return Tracker(self._objective, n_envs, self._time_limit, self._on_policy)
 
     def refresh(self, tracker: Tracker) -> None:
         self._weights = tracker.channel_weights().tolist()
@@ -123,7 +125,9 @@ class Episode(Method):
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
         guesses = recursion.pop("next_values")
         sums = [
-            batched.statistics(dsum(gamma), signals[..., c], next_values=guesses[..., c], **recursion)
+            batched.statistics(
+                dsum(gamma), signals[..., c], next_values=guesses[..., c], **recursion
+            )
             for c, gamma in enumerate(self.discounts)
         ]
         return torch.cat(sums, dim=-1)
@@ -135,7 +139,11 @@ METHODS: dict[str, type[Suffix | Episode]] = {"suffix": Suffix, "episode": Episo
 def automatic(objective: Aggregator) -> tuple[str, str]:
     """The method that "auto" stands for, and why."""
     by_variable = dict(zip(objective.fold.variables, objective.fold.statistics, strict=True))
-    terms = [by_variable.get(x) for x in linear_terms(unmarked([objective.single_value()])[0]) if x != ONE]
+    terms = [
+        by_variable.get(x)
+        for x in linear_terms(unmarked([objective.single_value()])[0])
+        if x != ONE
+    ]
     if not all(each and each.is_sum for each in terms):
         return "episode", (
             "its value is not a weighted total of sums, so the best remainder of an episode need "
@@ -146,10 +154,17 @@ def automatic(objective: Aggregator) -> tuple[str, str]:
         return "episode", "its sums have different discounts, so their weights change with time"
     if discounts <= {1}:
         return "episode", "its sum has no discount, so the agent must see how much time is left"
-    return "suffix", "it is a total of sums with one discount: both methods are the standard algorithm"
+    return (
+        "suffix",
+        "it is a total of sums with one discount: both methods are the standard algorithm",
+    )
 
 
-def choose_method(name: str, objective: Aggregator, time_limit: int | None) -> Method:
+def choose_method(
+    name: str, objective: Aggregator, time_limit: int | None, on_policy: bool = False
+) -> Method:
     if name not in ("auto", *METHODS):
         raise ValueError(f'method must be "auto", "suffix" or "episode", not {name!r}')
-    return METHODS[automatic(objective)[0] if name == "auto" else name](objective, time_limit)
+    return METHODS[automatic(objective)[0] if name == "auto" else name](
+        objective, time_limit, on_policy
+    )

@@ -54,7 +54,9 @@ def forward_of(fold: Fold, objective: Aggregator) -> Forward:
         ) from None
 
 
-def appended(onward: Forward, before: Sequence[Node], given: Collection[str]) -> tuple[tuple[Node, ...], Node]:
+def appended(
+    onward: Forward, before: Sequence[Node], given: Collection[str]
+) -> tuple[tuple[Node, ...], Node]:
     """The running statistic with this row's reward, and the objective's value on it."""
     after = onward.fold.stepped(before)
     by_variable = dict(zip(onward.fold.variables, after, strict=True))

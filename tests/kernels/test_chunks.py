@@ -43,7 +43,9 @@ def backend(request):
 def check(backend, job, arrays, start=None):
     given = {name: x.reshape(*x.shape[:2], -1) for name, x in arrays.items()}
     right = reference.run(job.scan, given, start)
-    plan = Plan(job.scan, job.layouts, arrays["rewards"].shape, "float64", backend, start is not None)
+    plan = Plan(
+        job.scan, job.layouts, arrays["rewards"].shape, "float64", backend, start is not None
+    )
     assert len(plan.steps) == 3
     buffers = [*arrays.values(), *map(np.empty_like, right), *([] if start is None else [start])]
     device = DEVICE if isinstance(backend, Gpu) else "cpu"
@@ -61,7 +63,9 @@ def job_for(function, objective, lam, arrays):
 
 
 @pytest.mark.parametrize(
-    "objective", ["dsum(0.9, terminal=2)", "dmax(0.9) + min()", "sharpe()", "growth()", SMOOTHED, CLAMPED], ids=str
+    "objective",
+    ["dsum(0.9, terminal=2)", "dmax(0.9) + min()", "sharpe()", "growth()", SMOOTHED, CLAMPED],
+    ids=str,
 )
 @pytest.mark.parametrize(("lanes", "ends"), [(1, 0.0), (3, 0.05), (9, 0.05)])
 def test_gae_in_chunks(backend, objective, lanes, ends):

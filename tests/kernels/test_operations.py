@@ -41,4 +41,6 @@ def test_operations_match_torch(run, group):
     found = run(rra.returns, objective, numbers()[None])[0]
     for (name, function), column in zip(functions.items(), found.T, strict=True):
         right = function(torch.from_numpy(numbers())).double()
-        assert_allclose(column, right, rtol=1e-12 if "power" in name else 2e-15, atol=1e-300, err_msg=name)
+        assert_allclose(
+            column, right, rtol=1e-12 if "power" in name else 2e-15, atol=1e-300, err_msg=name
+        )

@@ -47,7 +47,9 @@ def test_random_compositions(run, seed):
     rewards, terminated, truncated = batch(19, random.choice([1, 2, 3, 9]), seed)
     flags = {"terminated": terminated, "truncated": truncated}
     found = run(rra.returns, text, rewards, **flags)
-    assert_allclose(found, on_episodes(definition, rewards, terminated | truncated, "suffix"), 1e-7, 1e-9)
+    assert_allclose(
+        found, on_episodes(definition, rewards, terminated | truncated, "suffix"), 1e-7, 1e-9
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -84,7 +86,11 @@ def test_running_statistic(run, lanes):
 def test_bootstrapped_targets(run, text, lam, n_step, shape):
     objective = rra.parse(text)
     rewards, terminated, truncated = batch(*shape, ends=0.2)
-    given = {"terminated": terminated, "truncated": truncated, "next_values": guesses(objective, shape)}
+    given = {
+        "terminated": terminated,
+        "truncated": truncated,
+        "next_values": guesses(objective, shape),
+    }
     found = run(rra.statistics, objective, rewards, **given, lam=lam, n_step=n_step)
     right = recursion(UPDATES[text], objective.init, rewards, *given.values(), lam, n_step)
     assert_allclose(found, right, **CLOSE)
@@ -94,7 +100,11 @@ def test_bootstrapped_targets(run, text, lam, n_step, shape):
 def test_every_window_length(run, n_step):
     objective = agg.dsum(0.9, terminal=5)
     rewards, terminated, truncated = (x.T for x in batch(3, 6, ends=0.2))
-    given = {"terminated": terminated, "truncated": truncated, "next_values": guesses(objective, (6, 3))}
+    given = {
+        "terminated": terminated,
+        "truncated": truncated,
+        "next_values": guesses(objective, (6, 3)),
+    }
     found = run(rra.statistics, objective, rewards, **given, n_step=n_step)
     right = recursion(UPDATES[str(objective)], objective.init, rewards, *given.values(), 1, n_step)
     assert_allclose(found, right, **CLOSE)
@@ -121,12 +131,19 @@ def test_gae_takes_post_of_both_sides(run):
     advantages, targets = run(rra.gae, agg.mean(), rewards, values=values, **given, lam=0.6)
     right = recursion(lambda r, s: (s[0] + 1, s[1] + r), (0, 0), rewards, *given.values(), 0.6)
     assert_allclose(targets, right, **CLOSE)
-    assert_allclose(advantages, right[..., 1] / right[..., 0] - values[..., 1] / values[..., 0], **CLOSE)
+    assert_allclose(
+        advantages, right[..., 1] / right[..., 0] - values[..., 1] / values[..., 0], **CLOSE
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "terminated", "truncated", "right"),
-    [("dsum(0.5)", 0, 1, 7), ("dmax(0.5)", 0, 1, 5), ("dsum(0.5)", 1, 0, 2), ("dmax(0.5)", 1, 1, 2)],
+    [
+        ("dsum(0.5)", 0, 1, 7),
+        ("dmax(0.5)", 0, 1, 5),
+        ("dsum(0.5)", 1, 0, 2),
+        ("dmax(0.5)", 1, 1, 2),
+    ],
 )
 def test_a_time_limit_is_not_the_end(run, text, terminated, truncated, right):
     flags = {"terminated": np.array([terminated]), "truncated": np.array([truncated])}
@@ -187,7 +204,9 @@ def test_many_statistics(run):
     assert_array_equal(run(rra.returns, agg.top_k(20), rewards)[0], np.sort(rewards, axis=0)[-20])
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.int32, torch.uint8])
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.int32, torch.uint8]
+)
 @pytest.mark.parametrize("flags", [torch.bool, torch.float32, torch.int64])
 def test_types(run, dtype, flags):
     rewards = torch.full((40, 9), 251).to(dtype)
@@ -219,7 +238,11 @@ def test_views_are_read_in_place_and_left_unchanged(run, view):
     device = run.device or "cpu"
     rewards, ends = torch.rand(2, 40, 21, generator=random, dtype=torch.float64).to(device)
     next_values = 1 + torch.rand(40, 21, 2, generator=random).to(device)
-    given = {"rewards": view(rewards), "truncated": view(ends < 0.1), "next_values": view(next_values)}
+    given = {
+        "rewards": view(rewards),
+        "truncated": view(ends < 0.1),
+        "next_values": view(next_values),
+    }
     copies = {name: x.clone(memory_format=torch.contiguous_format) for name, x in given.items()}
     found, right = (run(rra.statistics, agg.mean(), **x, lam=0.9) for x in (given, copies))
     assert_allclose(found, right, **CLOSE)

@@ -41,7 +41,12 @@ def _widest(launch: Launch) -> int:
 
 def tile_rows(launch: Launch) -> int:
     """How many rows share a vector. More than one takes a parallel form, and evenly spaced lanes."""
-    if launch.parallel and launch.flat and launch.steps > 1 and _widest(launch) <= _MOST_VECTOR_COMPONENTS:
+    if (
+        launch.parallel
+        and launch.flat
+        and launch.steps > 1
+        and _widest(launch) <= _MOST_VECTOR_COMPONENTS
+    ):
         return max(WIDTH // launch.lanes, 1)
     return 1
 
@@ -167,7 +172,9 @@ class Kernel:
     def _prefetch(self) -> None:
         """A panel's next row lies pages away, where the hardware would not look in time."""
         launch = self._launch
-        dense = {name: x.lane_stride for name, x in launch.inputs.items() if x.dense}
+        dense = {
+            name: x.lane_stride for name, x in launch.inputs.items() if x.dense and x.components
+        }
         arrays = [("ahead", name, f"{name}_row", size) for name, size in dense.items()]
         for index, output in enumerate(() if launch.last_only else launch.scan.outputs):
             size = len(output) * ITEM_SIZES[launch.output_dtype]
@@ -176,7 +183,9 @@ class Kernel:
         for wanted, name, row_stride, size in arrays:
             when = f"{wanted} and vector % {max(_CACHE_LINE // (size * self._width), 1)} == 0"
             for line in range(0, size * self._width, _CACHE_LINE):
-                places[when].append(f"{name} + (row + ahead) * {row_stride} + lane * {size} + {line}")
+                places[when].append(
+                    f"{name} + (row + ahead) * {row_stride} + lane * {size} + {line}"
+                )
         for when, each in places.items():
             with self._out.block(f"if {when}"):
                 for place in each:

@@ -11,7 +11,12 @@ _SIGNATURE = types.void(types.CPointer(types.int64))
 
 def object_code(source: str, symbol: str, machine: llvm.TargetMachine) -> bytes:
     """An object file that exports the kernel as `symbol`, and needs nothing of Numba to run."""
-    namespace = {"__name__": __name__, **vectors.NAMESPACE, **memory.NAMESPACE, **exponentials.NAMESPACE}
+    namespace = {
+        "__name__": __name__,
+        **vectors.NAMESPACE,
+        **memory.NAMESPACE,
+        **exponentials.NAMESPACE,
+    }
     exec(compile(source, "<rra kernel>", "exec"), namespace)  # our own text: no user's is in it
     function = numba.cfunc(_SIGNATURE, error_model="numpy")(namespace["kernel"])
     module = llvm.parse_assembly(function.inspect_llvm())

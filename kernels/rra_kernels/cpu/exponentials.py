@@ -62,10 +62,14 @@ def _log(builder: Any, x: Any) -> Any:
     above = builder.sub(bits, _bits(builder, _all(x, math.sqrt(0.5))))
     power = builder.ashr(above, _all(bits, _MANTISSA_BITS))
     m = builder.bitcast(builder.sub(bits, builder.shl(power, _all(bits, _MANTISSA_BITS))), x.type)
-    n = builder.fsub(builder.sitofp(power, x.type), _where(builder, x, "<", 1e-300, 64.0, _all(x, 0.0)))
+    n = builder.fsub(
+        builder.sitofp(power, x.type), _where(builder, x, "<", 1e-300, 64.0, _all(x, 0.0))
+    )
     s = builder.fdiv(builder.fsub(m, _all(x, 1.0)), builder.fadd(m, _all(x, 1.0)))
     series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * k + 1) for k in range(11)])
-    result = _fma(builder, n, _all(x, _LN2_HIGH), _fma(builder, n, _all(x, _LN2_LOW), builder.fmul(s, series)))
+    result = _fma(
+        builder, n, _all(x, _LN2_HIGH), _fma(builder, n, _all(x, _LN2_LOW), builder.fmul(s, series))
+    )
     result = _where(builder, x, "<", math.inf, result, x)
     return _where(builder, x, "<", 0.0, math.nan, _where(builder, x, "==", 0.0, -math.inf, result))
 

@@ -52,7 +52,11 @@ def _whole_or_masked(
         with whole:
             access(None)
         with partial:
-            access(lanes_between(builder, I64(0), builder.mul(count, I64(components)), width * components))
+            access(
+                lanes_between(
+                    builder, I64(0), builder.mul(count, I64(components)), width * components
+                )
+            )
 
 
 def _read(builder: Any, address: Any, count: Any, dtype: str, width: int, components: int) -> Any:
@@ -136,7 +140,9 @@ def stream(address: Any, dtype: Any, components: Any) -> Any:
 
     def emit(builder: Any, address: Any, _: Any, values: Any) -> None:
         block, pointer = _interleave(builder, address, dtype.literal_value, values)
-        written = builder.store(block, pointer, align=ITEM_SIZES[dtype.literal_value] * components[0].width)
+        written = builder.store(
+            block, pointer, align=ITEM_SIZES[dtype.literal_value] * components[0].width
+        )
         written.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
     return types.void, emit

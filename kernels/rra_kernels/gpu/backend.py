@@ -93,11 +93,16 @@ class Gpu(NamedTuple):
         dtypes += [launch.output_dtype] * len(launch.scan.outputs)
         dtypes += ["float64"] * (len(kernel.pointers) - len(dtypes))
         signature = {
-            **{name: "*" + _triton_type(x) for name, x in zip(kernel.pointers, dtypes, strict=True)},
+            **{
+                name: "*" + _triton_type(x) for name, x in zip(kernel.pointers, dtypes, strict=True)
+            },
             **{name: "i32" if size < 2**31 else "i64" for name, size in kernel.sizes.items()},
         }
         # As in a real launch, the compiler learns which pointers and strides are multiples of 16.
-        aligned = [*kernel.pointers, *(x for x in ("lanes", *kernel.strides) if not kernel.sizes[x] % 16)]
+        aligned = [
+            *kernel.pointers,
+            *(x for x in ("lanes", *kernel.strides) if not kernel.sizes[x] % 16),
+        ]
         hints = {(list(signature).index(name),): [["tt.divisibility", 16]] for name in aligned}
         return triton.compile(
             ASTSource(_define(kernel.source), signature, attrs=hints),

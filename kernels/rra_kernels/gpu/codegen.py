@@ -65,7 +65,9 @@ class Kernel:
         out.lines[head:head] = [
             f"    c{index} = tl.load(constants + {index})" for index in range(len(out.constants))
         ]
-        extremes = [_EXTREME.format(name=n, sign=s) for n, s in (("maximum", ">"), ("minimum", "<"))]
+        extremes = [
+            _EXTREME.format(name=n, sign=s) for n, s in (("maximum", ">"), ("minimum", "<"))
+        ]
         self.source = "\n".join([*extremes, *out.lines]) + "\n"
 
     def _strides(self) -> dict[str, int]:
@@ -170,7 +172,9 @@ class Kernel:
             if any(leaves(output, "state") for output in self._launch.outputs_after_step()):
                 out.line(f"above = tl.broadcast_to(tl.maximum(depth - 1, 0), {shape})")
                 shift = "tl.where(depth == 0, {}, tl.gather({}, above, 0))"
-                names |= named(self._before, out.assign("entering", map(shift.format, before, after)))
+                names |= named(
+                    self._before, out.assign("entering", map(shift.format, before, after))
+                )
             self._store("", names)
             last = f"tl.sum(tl.where(depth == {tile.rows - 1}, {{}}, 0.0), 0, keep_dims=True)"
             out.assign("s", map(last.format, after))

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/rra demo
+
+test: lint
+	$(BIN)/pytest --quiet --numprocesses 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/gae.py
+	.venv-bench/bin/python benchmarks/kernels.py
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python $(INSTALL) ".[dev,box2d,mujoco]"
+	touch $@
+
+# Apart, because Tianshou needs older versions of some packages than those pinned.
+.venv-bench/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet $$(grep -E '^(torch|numba|numpy)==' constraints.txt) --editable ".[bench]"
+	touch $@

@@ -1,0 +1,69 @@
+"""Compiles the Triton kernels for sm_80 and sm_90, which needs no GPU, and reads the machine code."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+import triton
+from timing import header, row
+
+import rra
+from rra.targets.calls import Job
+from rra_kernels.gpu.backend import Gpu
+
+CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+H100 = Gpu(torch.device("cuda"), processors=132)
+CASES = [
+    ("gae", "dsum(0.99)", (128, 4096), None),
+    ("gae", "dsum(0.99)", (4096, 512), None),
+    ("gae", "dsum(0.99)", (512, 65536), None),
+    ("gae", "dmax(0.99)", (1_000_000, 1), None),
+    ("gae", "sharpe()", (512, 16384), None),
+    ("gae", "sharpe()", (512, 65536), None),
+    ("gae", "worst_mean(3) + logsumexp(1)", (128, 4096), None),
+    ("gae", "dsum(0.99)", (128, 4096), 3),
+    ("running", "mean()", (4096, 64), None),
+]
+
+
+def launches(function, text, shape, n_step):
+    objective = rra.parse(text)
+    statistics = torch.empty(*shape, objective.size, device="meta") if function == "gae" else None
+    flags = torch.empty(shape, dtype=torch.bool, device="meta")
+    tensors = torch.empty(shape, device="meta"), flags, flags, statistics, statistics
+    forms = [x if x is None else (x.dtype, x.shape, x.stride(), H100.device) for x in tensors]
+    job = Job(function, objective, 0.95 if function == "gae" else 1.0, n_step, forms)
+    return [launch for launch, _ in job.plan(H100).steps]
+
+
+def inspect(launch, capability):
+    """Registers a thread, bytes spilled, and whether a warp reads along a row."""
+    compiled = H100.compile_ahead(launch, capability)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(compiled.asm["cubin"])
+        usage = subprocess.check_output([CUOBJDUMP, "--dump-resource-usage", file.name], text=True)
+    registers, spilled = (int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK"))
+    text = compiled.asm["ttgir"]
+    layouts = set(re.findall(r"tt\.load .*tensor<\d+x\d+x!tt.ptr<\w+>, (#\w+)>", text))
+    orders = [re.search(rf"{name} = .*order = \[(\d)", text)[1] for name in layouts]
+    return registers, spilled, launch.lanes == 1 or all(x == "1" for x in orders)
+
+
+if __name__ == "__main__":
+    header("Triton kernels, compiled ahead of time", "call", "T x B", "rows x lanes a tile", "card",
+           "registers", "spilled bytes", "coalesced")  # fmt: skip
+    for function, text, shape, n_step in CASES:
+        for launch in launches(function, text, shape, n_step):
+            tile = H100.tile(launch)
+            kind = f"{tile.rows} x {tile.lanes}, {'scanned' if tile.parallel else 'unrolled'}"
+            for capability in (80, 90):
+                call = f"{function} {text}" + f", n_step={n_step}" * bool(n_step)
+                row(
+                    call,
+                    "{} x {}".format(*shape),
+                    kind,
+                    f"sm_{capability}",
+                    *inspect(launch, capability),
+                )

@@ -1,0 +1,29 @@
+"""Looks through an environment's wrappers for its time limit."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+from gymnasium.vector import VectorEnv
+
+from rra_envs.base import Batched, Simulation
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The environment and its wrappers, innermost first."""
+    return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def rules_of(env: Any) -> Any:
+    """The innermost environment: for a batched one, the single form that it runs."""
+    return env.unwrapped.rules if isinstance(env.unwrapped, Batched) else env.unwrapped
+
+
+def time_limit_of(env: Any) -> int | None:
+    inner = rules_of(env)
+    limits = [x._max_episode_steps for x in layers_of(env) if isinstance(x, wrappers.TimeLimit)]
+    limits.append(inner.time_limit if isinstance(inner, Simulation) else None)
+    if isinstance(env, VectorEnv):
+        spec = env.unwrapped.spec
+        limits.append(getattr(env.unwrapped, "max_episode_steps", spec and spec.max_episode_steps))
+    return min((int(limit) for limit in limits if limit), default=None)

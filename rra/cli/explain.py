@@ -1,0 +1,13 @@
+from typing import Literal
+
+
+def explain(objective: str, /, source: Literal["numba", "triton"] | None = None) -> None:
+    """Show an objective's statistics, its Bellman equation, and the method that trains it.
+
+    Args:
+        objective: Such as "dsum(0.99) - 0.5*variance()".
+        source: Also print the generated kernel for this back end.
+    """
+    from rra import targets
+
+    print(targets.explain(objective, source))

@@ -1,0 +1,130 @@
+"""A finite MDP joined with an objective's running statistic: an ordinary MDP, with sums to maximise."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rra.algebra import Aggregator
+from rra.algebra.fold import REWARD
+from rra.targets import Tracker
+from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED
+from rra_envs.table import Table
+from rra_kernels.reference import Function
+from rra_kernels.scan import states
+
+Array = NDArray[Any]
+
+MOST_STATES = 1_000_000
+MOST_TRANSITIONS = 20_000_000
+LONGEST_PATH = 20_000
+_DROPPED_BITS = 12  # of 52: sums of the same rewards in another order are the same state
+
+
+class Layer(NamedTuple):
+    """The transitions out of the states that were first reached after the same number of steps."""
+
+    pair: Array
+    """state * actions + action"""
+    probability: Array
+    gain: Array
+    following: Array
+    """-1 where the episode ends."""
+
+
+class Product:
+    """A row of `nodes` is the table's state, the steps taken where they matter, and the statistic."""
+
+    def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
+        self.table, self._horizon = table, horizon
+        self._tracker = Tracker(objective)
+        self._tracker.see(table.reward)
+        channels = self._tracker.channels
+        self.discount, self.offset = float(channels.discounts.max()), channels.offset
+        self._relative = channels.discounts / (self.discount or 1)
+        self._initial = channels.scan.initial
+        parameters = [REWARD, ELAPSED, TERMINATED, TRUNCATED, *states(len(self._initial))]
+        self._step = Function(
+            parameters, channels.scan.outputs[0][: len(self._relative) + len(self._initial)]
+        )
+        self._last_time = 0.0
+        if horizon is not None:
+            self._last_time = np.inf
+        elif len(channels.fading):  # until the faster discounts have died away
+            self._last_time = np.ceil(
+                -36 / np.log(max(self._relative[channels.fading].max(), 1e-16))
+            )
+
+        self._index: dict[bytes, int] = {}
+        self.layers: list[Layer] = []
+        self.starts, frontier = self._number(self.beginnings(np.flatnonzero(table.start)))
+        self._transitions = 0
+        while len(frontier):
+            frontier = self._expand(frontier)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def beginnings(self, starts: Array) -> Array:
+        return np.column_stack([starts, np.tile([0.0, *self._initial], (len(starts), 1))])
+
+    def advance(
+        self, nodes: Array, rewards: Array, following: Array, terminated: Array
+    ) -> tuple[Array, Array, Array]:
+        """The step's gain, whether it ends the episode, and the nodes that it reaches."""
+        time, count = nodes[:, 1], len(self._relative)
+        truncated = time + 1 == self._horizon
+        outputs = self._step(rewards, time + 1, terminated, truncated, *nodes[:, 2:].T)
+        columns = np.column_stack(np.broadcast_arrays(*outputs, rewards)[:-1])
+        statistic = columns[:, count:]
+        self._tracker.clip(statistic)
+        gains = (columns[:, :count] * self._relative ** time[:, None]).sum(axis=1)
+        reached = np.column_stack([following, np.minimum(time + 1, self._last_time), statistic])
+        return gains, terminated | truncated, reached
+
+    def find(self, node: Array) -> int | None:
+        return self._index.get(_keys(node)[0].tobytes())
+
+    def _number(self, nodes: Array) -> tuple[Array, Array]:
+        """Each node's number, and the nodes that are new, in the order of their numbers."""
+        keys, first, inverse = np.unique(_keys(nodes), return_index=True, return_inverse=True)
+        known, index = len(self), self._index
+        numbers = np.array([index.setdefault(key, len(index)) for key in keys.tolist()], int)
+        return numbers[inverse], nodes[first[numbers >= known]]
+
+    def _expand(self, frontier: Array) -> Array:
+        table = self.table
+        pairs = (frontier[:, :1].astype(int) * table.actions + np.arange(table.actions)).ravel()
+        counts = np.diff(table.first)[pairs]
+        self._transitions += counts.sum()
+        self._refuse_if_large()
+        source = np.repeat(np.arange(len(pairs)), counts)
+        outcome = np.arange(len(source)) + (table.first[pairs] - (counts.cumsum() - counts))[source]
+        gains, ended, reached = self.advance(
+            frontier[source // table.actions],
+            table.reward[outcome],
+            table.next[outcome],
+            table.terminated[outcome],
+        )
+        pair = source + (len(self) - len(frontier)) * table.actions
+        following = np.full(len(source), -1)
+        following[~ended], frontier = self._number(reached[~ended])
+        self.layers.append(Layer(pair, table.probability[outcome], gains, following))
+        return frontier
+
+    def _refuse_if_large(self) -> None:
+        endless = self._horizon is None and len(self.layers) > max(LONGEST_PATH, self.table.states)
+        if len(self) > MOST_STATES or self._transitions > MOST_TRANSITIONS or endless:
+            advice = "a horizon" if self._horizon is None else "a shorter horizon"
+            raise ValueError(
+                f"too large to solve exactly: with the running statistic, {len(self.layers):,} steps "
+                f"reach {len(self):,} states by {self._transitions:,} transitions, and more follow "
+                f"(the limits are {MOST_STATES:,} and {MOST_TRANSITIONS:,}). Give {advice}, round the "
+                "rewards to fewer values, or train a learner such as rra.DQN"
+            )
+
+
+def _keys(nodes: Array) -> Array:
+    bits = (np.ascontiguousarray(nodes) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+    rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
+    return rounded.view(f"V{8 * nodes.shape[1]}").ravel()

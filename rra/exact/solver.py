@@ -1,0 +1,149 @@
+"""Dynamic programming over states and running statistics."""
+
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import gymnasium
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from rra.algebra import Aggregator, as_objective
+from rra.exact.product import Array, Layer, Product
+from rra_envs.limits import time_limit_of
+from rra_envs.table import Table
+
+_CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value
+
+
+class OptimalPolicy:
+    """`policy(state, reward)`, with the last reward received, or None at an episode's first step."""
+
+    def __init__(self, product: Product, actions: Array) -> None:
+        self._product, self._actions = product, actions
+        self._node: Array | None = None
+
+    def __call__(self, state: int, reward: float | None = None) -> int:
+        if reward is None:
+            self._node = self._product.beginnings(np.array([state]))
+        elif self._node is None:
+            raise ValueError("an episode's first call must have reward=None")
+        else:
+            step = np.array([reward], float), np.array([state]), np.zeros(1, bool)
+            _, _, self._node = self._product.advance(self._node, *step)
+        index = self._product.find(self._node)
+        if index is None:
+            raise ValueError(
+                f"state {state} cannot be reached this way, within the horizon that was solved"
+            )
+        return int(self._actions[index])
+
+
+@dataclass(frozen=True)
+class Solution:
+    value: float
+    """The best expected value of the objective."""
+    states: int
+    """How many pairs of state and running statistic can be reached."""
+    _product: Product = field(repr=False)
+    _actions: Array = field(repr=False)
+
+    def policy(self) -> OptimalPolicy:
+        """A policy that attains `value`. Among equally good actions, it heads for the episode's end."""
+        return OptimalPolicy(self._product, self._actions)
+
+
+def _backup(layer: Layer, values: Array, product: Product) -> Array:
+    """[state, action], for the layer's states. `values` ends in a 0, for the episode's end."""
+    worth = layer.probability * (layer.gain + product.discount * values[layer.following])
+    return np.bincount(layer.pair - layer.pair[0], worth).reshape(-1, product.table.actions)
+
+
+def _values(product: Product, whole: Layer) -> Array:
+    values = np.zeros(len(product) + 1)
+    for layer in reversed(product.layers):  # exact, if each step leads to a later layer
+        best = _backup(layer, values, product).max(axis=1)
+        first = layer.pair[0] // product.table.actions
+        values[first : first + len(best)] = best
+    patience, change_before, sweeps = len(product) + 100, np.inf, 0
+    while True:
+        new = _backup(whole, values, product).max(axis=1)
+        change = np.abs(new - values[:-1])[new != values[:-1]].max(initial=0)
+        values[:-1], sweeps = new, sweeps + 1
+        if not change > _CONVERGED * np.abs(new[np.isfinite(new)]).max(initial=0):
+            return values
+        if product.discount == 1 and sweeps % patience == 0:
+            if change > change_before * (1 - 1e-6):
+                raise ValueError(
+                    "the value does not settle, since episodes can go on for ever: give a horizon"
+                )
+            change_before = change
+
+
+def _actions(product: Product, whole: Layer, values: Array) -> Array:
+    """Where actions tie, a circle can look as good as arriving. Take the one nearest to the end."""
+    size, actions = len(product), product.table.actions
+    worth = _backup(whole, values, product)
+    slack = _TIE * np.abs(worth[np.isfinite(worth)]).max(initial=0) if product.discount == 1 else 0
+    best = worth >= (values[:-1] - slack - _TIE * np.abs(values[:-1]))[:, None]
+    best |= worth == values[:-1, None]
+    good = best.ravel()[whole.pair]
+    source, following = whole.pair[good] // actions, whole.following[good] % (size + 1)
+    # With no way to the end, a state that has nothing left to gain is as good a place to arrive.
+    settled = np.flatnonzero(np.abs(values[:-1]) <= slack)
+    lengths = np.concatenate([np.ones(len(source)), np.full(len(settled), 1e12)])
+    edges = (
+        np.concatenate([following, np.full(len(settled), size)]),
+        np.concatenate([source, settled]),
+    )
+    _, once = np.unique(edges[0] * (size + 1) + edges[1], return_index=True)
+    graph = sparse.csr_array(
+        (lengths[once], (edges[0][once], edges[1][once])), shape=(size + 1, size + 1)
+    )
+    distance = np.minimum(csgraph.dijkstra(graph, indices=size), 1e18)
+    nearest = np.full(size * actions, np.inf)
+    np.minimum.at(nearest, whole.pair[good], distance[following])
+    return nearest.reshape(size, actions).argmin(axis=1)  # type: ignore[no-any-return]
+
+
+def solve(
+    table_or_env: Any, objective: Aggregator | str, start: Any = None, horizon: int | None = None
+) -> Solution:
+    """The best expected value of a per-episode objective, over all policies, with or without memory.
+
+    Args:
+        table_or_env: `P[state][action] = [(probability, next state, reward, terminated), ...]`, or an
+            environment that has such a `P`, or its id.
+        objective: One that can run forwards and is not pooled.
+        start: A state, or a probability for each. By default the environment's own, or else 0.
+        horizon: The most steps in an episode. By default the environment's time limit, unless all
+            of the objective is discounted.
+    """
+    objective = as_objective(objective)
+    if objective.is_pooled:
+        raise ValueError(
+            f"{objective} is pooled, and solve takes per-episode objectives, such as mean() / std()"
+        )
+    if horizon is not None and not (isinstance(horizon, Integral) and horizon >= 1):
+        raise ValueError(f"horizon must be a whole number, 1 or more, not {horizon!r}")
+    env = gymnasium.make(table_or_env) if isinstance(table_or_env, str) else table_or_env
+    limit = None
+    if isinstance(env, gymnasium.Env):
+        if not hasattr(env.unwrapped, "P"):
+            raise ValueError(f"{env.unwrapped} has no transition table P")
+        table_or_env, limit = env.unwrapped.P, time_limit_of(env)
+        start = getattr(env.unwrapped, "initial_state_distrib", 0) if start is None else start
+    table = Table(table_or_env, 0 if start is None else start)
+    if horizon is None and any(each.discount == 1 for each in objective.fold.statistics):
+        horizon = limit
+
+    product = Product(table, objective, horizon)
+    whole = Layer(*map(np.concatenate, zip(*product.layers, strict=True)))
+    with np.errstate(invalid="ignore"):
+        values = _values(product, whole)
+        if np.isnan(values).any():
+            raise ValueError(f"{objective} is NaN on some of this MDP's episodes")
+        actions = _actions(product, whole, values)
+    value = product.offset + table.start[table.start > 0] @ values[product.starts]
+    return Solution(float(value), len(product), product, actions)

@@ -1,0 +1,1 @@
+"""Portfolio management on real prices."""

@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import rra
+from rra.cli import main
+from rra.experiments import read_sweep
+
+SWEEP = """
+environments = "rra/Grid-v0"
+objectives = ["dsum(0.9)", "min()"]
+learners = "qlearning"
+methods = "suffix"
+steps = 4000
+seeds = 2
+episodes = 1
+"""
+
+
+def write(folder, text, encoding="utf-8"):
+    (folder / "sweep.toml").write_text(text, encoding)
+    return folder / "sweep.toml"
+
+
+def test_a_sweep_runs_skips_what_is_finished_and_scores_again(tmp_path, capsys):
+    def run(text):
+        main(
+            ["sweep", str(write(tmp_path, text)), "--out", str(tmp_path / "out"), "--workers", "2"]
+        )
+        return capsys.readouterr().out
+
+    def stamps(name):
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob(f"out/*/{name}")}
+
+    table = run(SWEEP)
+    assert "| dsum(0.9) | 2 | -0.688 ± 0 | 2 ± 0 |\n| min() | 2 | -3 ± 0 | 1 ± 0 |" in table
+    results, agents = stamps("result.json"), stamps("agent.json")
+    assert (run(SWEEP), stamps("result.json"), len(results)) == (table, results, 4)
+    assert "| 1 ± 0 | 10 ± 0 |" in run(SWEEP + 'scores = "max()"')
+    assert stamps("agent.json") == agents
+    path = next(iter(results))
+    assert rra.load(path.parent).evaluate(1).value == json.loads(path.read_text())["value"]
+
+
+def test_a_failed_trial_does_not_end_the_others(tmp_path, capsys):
+    text = (
+        SWEEP.replace('"min()"', '"top_k(90)"').replace("suffix", "auto").replace("seeds = 2", "")
+    )
+    with pytest.raises(SystemExit, match="1 of 2 trials failed"):
+        main(["sweep", str(write(tmp_path, text)), "--out", str(tmp_path), "--workers", "1"])
+    printed = capsys.readouterr()
+    assert "-0.688" in printed.out
+    assert "top_k(90)" in printed.err
+
+
+def test_grids_add_to_the_top_level(tmp_path):
+    text = (
+        SWEEP
+        + "[[grid]]\nseeds = [7]\n[[grid]]\nsettings = [{ n_envs = 1 }, { n_envs = 2 }]\nsteps = 1e3"
+    )
+    trials = read_sweep(write(tmp_path, text))
+    assert [(x.seed, x.steps, x.settings) for x in trials if x.objective == "min()"] == [
+        (7, 4000, {}),
+        *((seed, 1000, {"n_envs": n}) for n in (1, 2) for seed in (0, 1)),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    right = read_sweep(write(tmp_path, SWEEP))
+    text = "# Première expérience\r\n" + SWEEP.replace("steps", "Steps").replace("\n", "\r\n")
+    assert read_sweep(write(tmp_path, text, encoding)) == right
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("objectives", "objective", "did you mean 'objectives'"),
+        ("min()", "mni()", "did you mean 'min'"),
+        ("qlearning", "ppo2", "did you mean 'PPO'"),
+        ("qlearning", "td3", "Box action space"),
+        ("Grid", "Gird", "Gird"),
+        ("steps = 4000", "", "gives no steps"),
+        ("4000", '"many"', "steps must be a whole number"),
+        ("seeds = 2", "seeds = 1_000_000_000_000", "100,000 trials"),
+        ("seeds = 2", "settings = { n_env = 2 }", "did you mean 'n_envs'"),
+        ("seeds = 2", "seeds = ", "line 7"),
+    ],
+)
+def test_mistakes_are_named_before_anything_runs(tmp_path, old, new, message):
+    with pytest.raises(ValueError, match=f"sweep.toml: .*{message}"):
+        read_sweep(write(tmp_path, SWEEP.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("benchmarks/*/*.toml")), ids=lambda x: x.name
+)
+def test_the_benchmarks_sweeps_are_sound(path):
+    assert read_sweep(path)

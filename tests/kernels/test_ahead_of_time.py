@@ -1,0 +1,16 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def test_kernels_compile_for_real_cards_coalesced_and_without_spills():
+    pytest.importorskip("triton")
+    script = Path(__file__).parents[2] / "benchmarks" / "compiled_code.py"
+    environment = os.environ | {"TRITON_INTERPRET": "0"}  # hence a process of its own
+    table = subprocess.check_output([sys.executable, script], env=environment, text=True)
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines() if "sm_" in line]
+    assert {row[3] for row in rows} == {"sm_80", "sm_90"}
+    assert {(row[5], row[6]) for row in rows} == {("0", "True")}, table

@@ -1,0 +1,65 @@
+"""Compiled kernels on disk, and in other processes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import rra
+from rra_kernels.cpu import cache
+
+CALL = """
+import sys
+sys.modules.update(dict.fromkeys(["gymnasium", "pandas", "rich", "safetensors", "tyro"]))
+import rra
+print(rra.returns(rra.agg.dsum({gamma}), [1.0, 2.0])[0], "numba" in sys.modules)
+"""
+FORK = """
+import multiprocessing, numpy, rra, torch
+
+def work(_=None):
+    return float(rra.returns("total()", numpy.ones((600, 1024), "f"))[0].min())
+
+torch.set_num_threads(2)
+torch.ones(1 << 22).sum()  # starts OpenMP's threads, which a forked child lacks
+for _ in range(2):  # before the parent has imported the kernels, and after
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        print(*pool.map(work, range(2)), work())
+"""
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(
+        command, env=os.environ | environment, text=True, timeout=120
+    ).split()
+
+
+def test_a_later_process_compiles_nothing_and_damage_does_no_harm(tmp_path):
+    def call(gamma, folder=tmp_path):
+        return python(CALL.format(gamma=gamma), RRA_CACHE_DIR=str(folder))
+
+    assert call(0.5) == ["2.0", "True"]
+    assert call(0.25) == ["1.5", "False"]
+    (entry,) = tmp_path.iterdir()
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:200] + bytes(400) + whole[600:])
+    assert call(0.5) == ["2.0", "True"]
+    assert call(0.5) == ["2.0", "False"]
+    assert call(0.5, entry / "cannot be made") == ["2.0", "True"]
+
+
+def test_new_numbers_compile_nothing():
+    def call(gamma, weight, lam):
+        objective = rra.agg.dsum(gamma) - weight * rra.agg.dmax(0.5)
+        rra.returns(objective, np.ones((3, 20)), next_values=np.ones((3, 20, 2)), lam=lam)
+        return len(cache._loaded)
+
+    assert call(0.9, 0.3, 0.95) == call(0.5, 0.5, 0.5) == call(0.1, 7, 0.1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_in_forked_workers():
+    assert python(FORK) == ["600.0"] * 6

@@ -1,0 +1,140 @@
+import json
+import os
+import pickle
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+
+import rra
+from tests.agents.toys import LEARNERS, Script, noisy, quick, same_weights
+
+SAVED = Path(__file__).parent / "format-1"
+
+
+def edit(folder, change):
+    record = json.loads((folder / "agent.json").read_text())
+    change(record)
+    (folder / "agent.json").write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_loaded_agent_is_the_same_and_trains_on(name, tmp_path):
+    agent = quick(name, noisy(name), "dmax(0.9) + sharpe()").learn(100)
+    agent.save(tmp_path / "new" / "folder")
+    loaded = rra.load(tmp_path / "new" / "folder")
+    assert (type(loaded), loaded.objective, loaded.settings) == (
+        type(agent),
+        agent.objective,
+        agent.settings,
+    )
+    assert same_weights(agent, loaded)
+    assert loaded.evaluate(3).values.tolist() == agent.evaluate(3).values.tolist()
+    assert not same_weights(agent, loaded.learn(100))
+    assert loaded.steps == 200
+
+
+@pytest.mark.parametrize("name", ["QLearning", "DQN", "A2C", "PPO", "TD3", "SAC"])
+def test_format_1_opens(name):
+    right = json.loads((SAVED / "values.json").read_text())[name]
+    assert rra.load(SAVED / name).evaluate(1).value == pytest.approx(right, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        (
+            "rra/Portfolio-v0",
+            {"prices": np.arange(1.0, 301).reshape(100, 3), "cost_bps": 50, "episode_length": 9},
+        ),
+        (
+            "rra/RegimeMarket-v0",
+            {"means": [[0.1]], "volatilities": [[0.2]], "max_episode_steps": 7},
+        ),
+        ("FrozenLake-v1", {"map_name": "8x8", "is_slippery": False}),
+    ],
+)
+def test_an_environments_arguments_are_saved(name, arguments, tmp_path):
+    agent = rra.PPO(gymnasium.make(name, **arguments), "mean()")
+    agent.save(tmp_path)
+    loaded = rra.load(tmp_path)
+    assert loaded.world.describe() == agent.world.describe()
+    assert loaded.evaluate(2).value == agent.evaluate(2).value
+
+
+def test_your_own_objective_and_environment_are_given_again(tmp_path):
+    def own(gamma):
+        return rra.Aggregator(0.0, lambda r, s: r * r + gamma * s)
+
+    env = Script([1.0, 2.0], Discrete(2))
+    quick("PPO", env, own(0.5)).save(tmp_path)
+    with pytest.raises(ValueError, match="objective of your own"):
+        rra.load(tmp_path)
+    with pytest.raises(ValueError, match="another objective"):
+        rra.load(tmp_path, env, own(0.6))
+    with pytest.raises(ValueError, match="trained with the observations"):
+        rra.load(tmp_path, "CartPole-v1", own(0.5))
+    alone = rra.load(tmp_path, objective=own(0.5))
+    assert alone.policy()(np.zeros(1)) in (0, 1)
+    with pytest.raises(ValueError, match="env="):
+        alone.evaluate()
+    assert rra.load(tmp_path, env, own(0.5)).evaluate(1).value == 3
+
+
+def test_only_the_same_run_saves_over_a_folder(tmp_path):
+    agent, other = (quick("PPO", "CartPole-v1", "max()") for _ in range(2))
+    agent.save(tmp_path)
+    earlier = rra.load(tmp_path)
+    agent.learn(32).save(tmp_path)
+    for each in (other, earlier):
+        with pytest.raises(FileExistsError, match="overwrite=True"):
+            each.save(tmp_path)
+    other.save(tmp_path, overwrite=True)
+    assert same_weights(rra.load(tmp_path), other)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("successes", [0, 1])
+def test_a_failed_save_leaves_the_last_one_whole(tmp_path, monkeypatch, successes):
+    agent, calls = quick("PPO", "CartPole-v1", "max()"), iter(range(successes))
+    agent.save(tmp_path)
+
+    def full_disk(_):
+        if next(calls, None) is None:
+            raise OSError("no space left")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        agent.learn(32).save(tmp_path)
+    assert rra.load(tmp_path).steps == 0
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_loading_runs_nothing(name, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "sprung",)
+
+    quick(name, noisy(name), "max()").save(tmp_path)
+    edit(tmp_path, lambda record: record["environment"].update(id="this:CartPole-v1"))
+    rra.load(tmp_path)
+    assert "this" not in sys.modules
+    next(tmp_path.glob("*.safetensors")).write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(ValueError, match="damaged"):
+        rra.load(tmp_path)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_missing_damaged_or_newer_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="holds no saved agent"):
+        rra.load(tmp_path)
+    quick("PPO", "CartPole-v1", "max()").save(tmp_path)
+    edit(tmp_path, lambda record: record.pop("seed"))
+    with pytest.raises(ValueError, match="lacks 'seed'"):
+        rra.load(tmp_path)
+    edit(tmp_path, lambda record: record.update(format=99))
+    with pytest.raises(ValueError, match="format 99.*upgrade"):
+        rra.load(tmp_path)
