@@ -1,4 +1,4 @@
-"""Compiles the Triton kernels for sm_80 and sm_90, which needs no GPU, and reads the machine code."""
+"""Compiles the Triton kernels for sm_80 and sm_90, without a GPU, and reads the result."""
 
 import re
 import subprocess

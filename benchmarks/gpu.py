@@ -1,4 +1,4 @@
-"""Runs every GPU test and benchmark. Needs a CUDA card, and torch, Triton, NumPy, Numba and pytest."""
+"""Runs every GPU test and benchmark. Needs a card, torch, Triton, NumPy, Numba and pytest."""
 
 import os
 import subprocess

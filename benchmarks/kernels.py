@@ -1,4 +1,4 @@
-"""The CPU kernels beside a plain copy of their bytes; their memory; and the time of a first call."""
+"""The CPU kernels beside a copy of their bytes, their memory, and the time of a first call."""
 
 import os
 import subprocess
@@ -57,7 +57,7 @@ def copier(read, written):
 def speed():
     columns = [(function, shape) for function in (rra.returns, rra.gae) for shape in SHAPES]
     header(
-        f"Milliseconds a call on float32, and as a multiple of copying the same bytes ({machine()})",
+        f"Milliseconds a call on float32, and as a multiple of copying the bytes ({machine()})",
         "objective",
         *(f"`{function.__name__}` {rows:,} x {lanes:,}" for function, (rows, lanes) in columns),
     )

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from rra.targets import calls
+from rra_kernels.gpu.backend import Gpu
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 torch.set_num_threads(1)  # the test processes share the cores
-
-from rra.targets import calls
-from rra_kernels.gpu.backend import Gpu
 
 
 class Backend:

@@ -112,7 +112,7 @@ def main():
         agent = rra.load(given.out / trial.key, trial.make_environment)
         reached = exact_value(P, objective, chooser(agent))
         every_action = range(len(P[0]))
-        # In the late gamble all but the last step are alike, and the tree of all actions is too wide.
+        # Actions that are alike count once, or the late gamble's tree would be too wide.
         random = exact_value(P, objective, lambda s, _, P=P, x=every_action: distinct(P[s[-1]], x))
         best = rra.solve(P, objective).value
         shares[trial.learner, trial.environment["name"]].append(
@@ -128,7 +128,8 @@ def main():
             found = np.array(found)
             optimal = f"{(found > 1 - 1e-9).sum()} of {len(found)}"
             print(
-                f"| {learner} | {name} | {optimal} | {found.mean():.3f} ± {margin(found):.3f} | {found.min():.3f} |"
+                f"| {learner} | {name} | {optimal} | "
+                f"{found.mean():.3f} ± {margin(found):.3f} | {found.min():.3f} |"
             )
 
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 with its zoo's settings: the peer of classic-control.toml. Needs the `bench` extra."""
+"""Stable-Baselines3 with its zoo's settings: the peer of classic-control.toml."""
 
 import json
 from pathlib import Path

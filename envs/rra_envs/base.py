@@ -64,6 +64,11 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         )
 
 
+def none_of(rows: Array) -> Array:
+    """A flag for each row, not set."""
+    return np.zeros(len(rows), bool)
+
+
 def checked(rules: Simulation, actions: Array, count: int) -> Array:
     space = rules.action_space
     if actions.shape[1:] != space.shape or len(actions) != count:

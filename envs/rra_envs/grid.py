@@ -30,7 +30,7 @@ class Grid(Tabular):
     id = "rra/Grid-v0"
 
     def __init__(self, render_mode: str | None = None) -> None:
-        table = [[[_outcome(*cell, move)] for move in MOVES.values()] for cell in np.ndindex(3, 4)]
+        table = [[[_outcome(y, x, move)] for move in MOVES.values()] for y, x in np.ndindex(3, 4)]
         super().__init__(table, 0, render_mode)
 
     def arguments(self) -> dict[str, Any]:

@@ -21,7 +21,9 @@ def rules_of(env: Any) -> Any:
 
 def time_limit_of(env: Any) -> int | None:
     inner = rules_of(env)
-    limits = [x._max_episode_steps for x in layers_of(env) if isinstance(x, wrappers.TimeLimit)]
+    limits: list[Any] = [
+        x._max_episode_steps for x in layers_of(env) if isinstance(x, wrappers.TimeLimit)
+    ]
     limits.append(inner.time_limit if isinstance(inner, Simulation) else None)
     if isinstance(env, VectorEnv):
         spec = env.unwrapped.spec

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point
+from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
 from rra_envs.trading import allocation_space, kept_after_trading, weights_of
 
 WARM_UP = 63
@@ -46,7 +46,7 @@ def _features(prices: Array) -> Array:
 
     def trailing(values: Array, days: int) -> Array:
         totals = np.cumsum(values, axis=0)
-        return np.concatenate([totals[:days], totals[days:] - totals[:-days]]) / days
+        return np.concatenate([totals[:days], totals[days:] - totals[:-days]], dtype=float) / days
 
     recent, usual = (np.sqrt(trailing(returns**2, x).clip(1e-12)) for x in (_MONTH, WARM_UP))
     columns = [
@@ -54,16 +54,17 @@ def _features(prices: Array) -> Array:
         np.log(recent / usual),
         np.log(usual / usual.mean(axis=1, keepdims=True)),
     ]
-    return np.concatenate(columns, axis=1).clip(-_FEATURE_LIMIT, _FEATURE_LIMIT).astype(np.float32)
+    return np.asarray(np.hstack(columns).clip(-_FEATURE_LIMIT, _FEATURE_LIMIT), np.float32)
 
 
 class Portfolio(Simulation):
     """Trades at each close of `prices` [date, asset], paying `cost_bps` on what it buys and sells.
 
-    The action holds shares of the assets, then how much to invest; cash earns nothing. Weights drift with the
-    prices until the next trade. The reward is the return after costs. The observation holds each
-    asset's trend, its change in volatility and its relative volatility, and then the weights held.
-    `info` has the risky `weights` that were set, the `turnover` and the `cost`, as shares of wealth.
+    The action holds shares of the assets, then how much to invest; cash earns nothing. Weights
+    drift with the prices until the next trade. The reward is the return after costs. The
+    observation holds each asset's trend, its change in volatility and its relative volatility, and
+    then the weights held. `info` has the risky `weights` that were set, the `turnover` and the
+    `cost`, as shares of wealth.
 
     An episode starts in cash, at a random date, and lasts `episode_length` steps; with None, or too
     few prices, it runs from row 63 to the end.
@@ -119,7 +120,7 @@ class Portfolio(Simulation):
         info = {"weights": weights, "turnover": turnover, "cost": 1 - kept}
         return (
             kept * growth - 1,
-            np.zeros(len(held), bool),
+            none_of(held),
             state["date"] == state["last_date"],
             info,
         )

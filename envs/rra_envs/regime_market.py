@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point
+from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
 from rra_envs.trading import allocation_space, weights_of
 
 MEANS = np.array([[12, 4, 3], [2, 10, 3], [6, 3, 1.5]]) * 1e-4
@@ -18,8 +18,8 @@ class RegimeMarket(Simulation):
     """Independent normal returns, whose `means` and `volatilities` [regime, asset] follow a regime.
 
     The observation is the regime, one-hot; each step it is redrawn with probability 0.05. The
-    action holds shares of the assets, then how much to invest; cash earns nothing. The reward is the
-    portfolio's return, and `info["weights"]` holds the risky assets' weights.
+    action holds shares of the assets, then how much to invest; cash earns nothing. The reward is
+    the portfolio's return, and `info["weights"]` holds the risky assets' weights.
     """
 
     id = "rra/RegimeMarket-v0"
@@ -63,7 +63,8 @@ class RegimeMarket(Simulation):
         state["regime"] = np.where(random.random(len(regime)) < REDRAW, redrawn, regime)
         return (
             (weights * returns).sum(axis=1),
-            *np.zeros((2, len(regime)), bool),
+            none_of(regime),
+            none_of(regime),
             {"weights": weights},
         )
 
@@ -75,7 +76,7 @@ class RegimeMarket(Simulation):
         return float(means.mean() / spread) if spread else 0.0
 
     def best_weights(self) -> Array:
-        """The weights [regime, asset] with the best Sharpe ratio, as far invested as they can be."""
+        """The weights [regime, asset] with the best Sharpe ratio, as far invested as can be."""
         edge = np.maximum(self.means, 0) / self.volatilities
         weights = edge / self.volatilities / (1 + (edge**2).sum(axis=1, keepdims=True))
         return np.asarray(weights / (weights.sum(axis=1).max() or 1))

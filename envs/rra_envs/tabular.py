@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point
+from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
 from rra_envs.drawing import shaded, with_agent
 from rra_envs.table import Table
 
@@ -45,7 +45,7 @@ class Tabular(Simulation):
         drawn = self._edges.searchsorted(pair + random.random(len(pair)), "right")
         drawn = np.minimum(np.maximum(drawn, table.first[pair]), table.first[pair + 1] - 1)
         state["state"] = table.next[drawn]
-        return table.reward[drawn], table.terminated[drawn], np.zeros(len(pair), bool), {}
+        return table.reward[drawn], table.terminated[drawn], none_of(pair), {}
 
     def _cells(self) -> Array:
         """A number to show for each state, laid out in rows."""

@@ -12,7 +12,7 @@ def allocation_space(assets: int) -> Box:
 
 
 def weights_of(actions: Array) -> Array:
-    """The risky assets' weights. Unlike a softmax, this reaches every corner; no shares is all cash."""
+    """The risky assets' weights. Unlike a softmax, this reaches every corner."""
     clipped = np.clip(actions, 0.0, 1.0, dtype=np.float64)
     shares, invested = clipped[..., :-1], clipped[..., -1:]
     total = shares.sum(axis=-1, keepdims=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point
+from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
 from rra_envs.drawing import shaded, with_agent
 
 START = (0.8, 0.0)
@@ -42,7 +42,7 @@ class Wind(Simulation):
         distance = np.hypot(*position.T)
         wind = position[:, ::-1] * (-0.3, 0.3) + 0.1 * position / (distance[:, None] + 1e-6) ** 3
         state["position"] = (position + 0.5 * actions.clip(-1, 1) + wind).clip(-EDGE, EDGE)
-        return _reward(distance), *np.zeros((2, len(position)), bool), {}
+        return _reward(distance), none_of(position), none_of(position), {}
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -88,21 +88,20 @@ def read(step: Node, variable: Node) -> Map | None:
     def visit(node: Node, args: list[Map | Node | None]) -> Map | Node | None:
         if all(isinstance(arg, Node) for arg in args):
             return node
-        match node.op, *args:
-            case "where", Node() as test, Map() | Node() as yes, Map() | Node() as no:
+        match args:
+            case [Node() as test, Map() | Node() as yes, Map() | Node() as no]:
                 return _select(test, _as_map(yes), _as_map(no))
-            case "sub", Map() | Node() as left, Map() as right:
-                negated = _operate("mul", right, constant(-1))
-                return negated and _add(left, negated)
-            case "add", Map() | Node() as left, Map() as right:
-                return _add(left, right)
-            case op, Map() as inner, Node() as other:
-                return _operate(op, inner, other)
-            case op, Node() as other, Map() as inner if op != "div":
-                return _operate(op, inner, other)
+            case [Map() | Node() as left, Map() as right] if node.op in ("add", "sub"):
+                signed = right if node.op == "add" else _operate("mul", right, constant(-1))
+                return signed and _add(left, signed)
+            case [Map() as inner, Node() as other]:
+                return _operate(node.op, inner, other)
+            case [Node() as other, Map() as inner] if node.op != "div":
+                return _operate(node.op, inner, other)
         return None
 
-    (result,) = reduce([step], visit, {variable: IDENTITY})
+    known: dict[Node, Map | Node | None] = {variable: IDENTITY}
+    (result,) = reduce([step], visit, known)
     if result is None:
         return None
     result = _as_map(result)
@@ -145,7 +144,8 @@ class Composition:
         self._positive = [is_positive(each.slope) for each in maps]
         found: dict[tuple[object, ...], int] = {}
         self._slots: list[dict[str, int]] = []
-        row, identity = [], []
+        row: list[Node] = []
+        identity: list[Node] = []
         for each in maps:
             slots = {}
             for name, field, neutral in zip(Map._fields, each, IDENTITY, strict=True):

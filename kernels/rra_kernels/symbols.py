@@ -205,7 +205,7 @@ def call_named(name: str, *args: Any, **options: Any) -> Symbol:
             "keep each statistic as a number of its own, in a tuple, and combine them with +, *, "
             "torch.maximum and torch.minimum"
             if name in _REDUCTIONS
-            else f"write it with arithmetic, comparisons and torch.{{{', '.join(sorted(FUNCTIONS))}}}"
+            else f"write it with operators and torch.{{{', '.join(sorted(FUNCTIONS))}}}"
         )
         raise TraceError(f"`{name}` cannot be compiled: {advice}")
     return function(*args, **options)

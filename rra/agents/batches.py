@@ -55,7 +55,7 @@ class Loop(Batch):
         if any(terminated) or any(truncated):
             ended = np.flatnonzero(flags[0] | flags[1])
             observations = reached.copy()
-            observations[ended] = self._encode([self._envs[index].reset()[0] for index in ended])
+            observations[ended] = self._encode([self._envs[i].reset()[0] for i in ended.tolist()])
         return Step(reached, observations, np.array(rewards, float), *flags, self._real)
 
 

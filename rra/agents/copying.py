@@ -10,7 +10,7 @@ from gymnasium.utils import EzPickle
 
 
 def copy_of(env: Any) -> Any | None:
-    """None if the environment holds something that cannot be copied, such as a process or a socket."""
+    """None if the environment holds something that cannot be copied, such as a socket."""
     try:
         duplicate = copy.deepcopy(env)
     except Exception:
@@ -38,9 +38,6 @@ def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
         return False
     with gymnasium.make(spec) as fresh:
         ours, theirs = vars(env.unwrapped), vars(fresh.unwrapped)
-        plain = int | float | str | np.generic | np.ndarray | None
-        return ours.keys() == theirs.keys() and all(
-            np.array_equal(value, theirs[name])
-            for name, value in ours.items()
-            if isinstance(value, plain)
-        )
+    plain = int | float | str | np.generic | np.ndarray | None
+    numbers = [name for name, value in ours.items() if isinstance(value, plain)]
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[x], theirs[x]) for x in numbers)

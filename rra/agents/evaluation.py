@@ -75,13 +75,13 @@ def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
 def play(
     collector: Collector, act: Callable[[Array], Array], count: int, time_limit: int | None
 ) -> list[Episode]:
-    """Each environment plays a set number of episodes: taking the first to end would favour short ones."""
+    """Each environment plays a set number: taking the first to end would favour short episodes."""
     owed = (count - np.arange(collector.size) - 1) // collector.size + 1
     episodes: list[Episode] = []
     while len(episodes) < count:
         if not time_limit and collector.tracker.elapsed.max() >= LONGEST_EPISODE:
             raise ValueError(
-                f"an episode has not ended after {LONGEST_EPISODE:,} steps: wrap the environment in "
+                f"an episode has not ended after {LONGEST_EPISODE:,} steps: wrap it in "
                 "gymnasium.wrappers.TimeLimit"
             )
         collector.step(act(collector.states))

@@ -59,16 +59,14 @@ def load(
 ) -> Agent[Any]:
     """The agent that `save` wrote to the folder.
 
-    An environment that `gymnasium.make` can build again, and an objective that `rra.parse` can read,
+    An environment that `gymnasium.make` can build, and an objective that `rra.parse` can read,
     come back by themselves. Give your own environment, objective or network again.
     """
     record, tensors = storage.read(path)
     try:
         learner, settings = LEARNERS[record["learner"]], record["settings"]
         if record.get("own_network") and network is None:
-            raise ValueError(
-                "the agent has a network of your own: give it again, as in rra.load(path, network=...)"
-            )
+            raise ValueError("the agent has a network of your own: give it again, with network=...")
         world = _world(World.described(record["environment"]), env)
         if world.fixed_size:
             settings["n_envs"] = world.fixed_size

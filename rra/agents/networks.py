@@ -81,14 +81,14 @@ class Critic(nn.Module):
 
     def standardised(self, inputs: Tensor, twins: int | None = None) -> Tensor:
         outputs = [twin(inputs) for twin in list(self.twins)[:twins]]
-        return torch.stack(outputs).unflatten(-1, self._shape)
+        return torch.unflatten(torch.stack(outputs), -1, self._shape)
 
     def forward(self, inputs: Tensor, twins: int | None = None) -> Tensor:
         values = torch.addcmul(self.shift, self.scale, self.standardised(inputs, twins))
         return values.clamp(self.bounds[0], self.bounds[1]) if self._bounded else values
 
     def loss(self, standardised: Tensor, targets: Tensor) -> Tensor:
-        """Squared error, as only that learns a mean. A target that is still infinite is left out."""
+        """Squared error, as only that learns a mean. Infinite targets are left out."""
         wanted = (targets - self.shift) / self.scale.clamp(min=1e-30)
         return torch.where(targets.isinf(), 0, standardised - wanted).square().mean()
 
@@ -113,7 +113,7 @@ class Critic(nn.Module):
         offset = torch.where(settled, (self.shift - shift) / scale, 0)
         for twin in self.twins:
             assert isinstance(twin, Network)
-            twin.head.weight.unflatten(0, self._shape).mul_(factor[:, None])
+            twin.head.weight.view(*self._shape, -1).mul_(factor[:, None])
             twin.head.bias.view(self._shape).mul_(factor).add_(offset)
         self.shift.copy_(shift)
         self.scale.copy_(scale)

@@ -19,9 +19,8 @@ class Normalizer:
         self.refresh()
 
     def __call__(self, states: Array) -> Array:
-        return np.minimum(
-            np.maximum((states - self._shift) * self._factor, -self._clip), self._clip
-        )  # type: ignore[no-any-return]
+        scaled = (states - self._shift) * self._factor
+        return np.asarray(np.minimum(np.maximum(scaled, -self._clip), self._clip))
 
     def update(self, states: Array) -> None:
         if not len(states):
@@ -39,7 +38,7 @@ class Normalizer:
 
     def refresh(self) -> None:
         seen, standardised = self.seen, self._scalings == Scaling.STANDARDISE
-        spread = np.sqrt(seen["squares"] / max(seen["count"], 1))
+        spread = np.sqrt(seen["squares"] / np.maximum(seen["count"], 1))
         # The floor is relative, since returns of 1e-4 are as good an input as prices of 1e4.
         spread = np.maximum(spread, 1e-5 * seen["largest"])
         size = np.where(

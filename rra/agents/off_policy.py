@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ class Minibatch(NamedTuple):
     next_inputs: Tensor
     timed_out: Tensor
 
-    def recursion(self, next_values: Tensor) -> dict[str, Tensor]:
+    def recursion(self, next_values: Tensor) -> dict[str, Any]:
         """The arguments under which row 0 of a batched function is each window's target."""
         guesses = next_values.expand(len(self.last), *next_values.shape)
         return {"terminated": self.terminated, "truncated": self.last, "next_values": guesses}

@@ -29,7 +29,7 @@ class OnPolicySettings(DeepSettings):
     vf_coef: float = real(0.5)
     max_grad_norm: float = real(0.5)
     warm_up: float = real(0.0, high=1)
-    """The share of training over which per-episode terms come in, from their value on single rewards."""
+    """The share of training over which per-episode terms ease in; see `Tracker.easing`."""
     log_std_init: float = real(-0.5, low=-20, high=20)
     """Of continuous actions, in units of half their range."""
 

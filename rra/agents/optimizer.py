@@ -58,10 +58,11 @@ class Follower:
     """Moves a target network after its leader."""
 
     def __init__(self, target: nn.Module, leader: nn.Module) -> None:
-        self._weights = list(target.parameters()), [each.detach() for each in leader.parameters()]
+        self._ours = [each.detach() for each in target.parameters()]
+        self._theirs = [each.detach() for each in leader.parameters()]
         self._buffers = list(zip(target.buffers(), leader.buffers(), strict=True))
 
     def move(self, tau: float) -> None:
-        torch._foreach_lerp_(*self._weights, tau)
+        torch._foreach_lerp_(self._ours, self._theirs, tau)
         for target, leader in self._buffers:
             target.copy_(leader)

@@ -115,7 +115,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         return scores + temperature * values[..., -1]
 
     def _soft_targets(self, batch: Minibatch, temperature: float) -> Tensor:
-        """From the next options' mean statistic, each taken whole from the twin that scores it lower."""
+        """From the next options' mean statistic, each taken whole from the more wary twin."""
         options = self._options(batch.next_inputs)
         twins = self._target(options.critic_inputs)
         values = pick(

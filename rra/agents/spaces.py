@@ -36,7 +36,7 @@ class Part:
 def parts_of(space: Space[Any], path: Sequence[str | int] = ()) -> Iterator[Part]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
-            yield from parts_of(space.spaces[key], [*path, key])  # type: ignore[index,call-overload]
+            yield from parts_of(space.spaces[key], [*path, key])  # type: ignore[index]
         return
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high

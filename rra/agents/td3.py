@@ -59,7 +59,7 @@ class TD3(OffPolicyAgent[TD3Settings]):
     def _explore(self, states: Array) -> Array:
         actions = self._act(states)
         noise = self.settings.action_noise * self._random.standard_normal(actions.shape, np.float32)
-        return np.clip(actions + noise, -1, 1)
+        return np.asarray(actions + noise).clip(-1, 1)
 
     def _next_values(self, inputs: Tensor) -> Tensor:
         """The whole statistic of whichever twin scores a smoothed action lower."""

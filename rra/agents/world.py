@@ -1,4 +1,4 @@
-"""An environment, however it was given: as an id, an instance, a factory or a vector environment."""
+"""An environment, however it came: as an id, an instance, a factory or a vector environment."""
 
 import json
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class World:
 
     @staticmethod
     def described(description: dict[str, Any]) -> "World":
-        parts = {
+        parts: dict[str, Any] = {
             x: [Part(**each) for each in description[x]]
             for x in ("observation_parts", "action_parts")
         }
@@ -55,7 +55,7 @@ class World:
 
     def for_training(self, size: int) -> Batch:
         raise ValueError(
-            "this agent's environment could not be saved: give it again, as in rra.load(path, env=...)"
+            "this agent's environment could not be saved: give it to rra.load(path, env=...)"
         )
 
     def for_evaluation(self, episodes: int) -> Batch:

@@ -33,7 +33,7 @@ class ObjectiveWrapper(
         self._encoder = Observations(list(parts_of(env.observation_space)))
         self._limit = time_limit_of(env)
         self._tracker = Tracker(self.objective, 1, self._limit)
-        # The learner's gamma is 1, so it must see the time to know what a discounted reward is worth.
+        # With gamma = 1, a learner must see the time to know what a discounted reward is worth.
         self._sees_time = bool(self._tracker.discounts.max() < 1)
         size = len(self._encoder.scalings) + len(self._tracker.feature_names) + self._sees_time
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)

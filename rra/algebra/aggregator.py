@@ -125,7 +125,7 @@ class Aggregator:
         return self.fold.update_function(reward, *self._checked(statistics))
 
     def post(self, statistics: Sequence[Any]) -> Any:
-        """The value of K numbers, arrays or tensors; a tuple for a stack. Gradients pass through."""
+        """The value of K numbers, arrays or tensors; a tuple for a stack. Differentiable."""
         values = self.fold.post_function(*self._checked(statistics))
         return values if len(values) > 1 else values[0]
 

@@ -53,7 +53,7 @@ def _numbers(role: str, given: Numbers) -> list[float]:
 
 
 def _bound(given: Bound | None) -> tuple[float, float]:
-    if given is not None and np.shape(given) != (2,):
+    if given is not None and not (isinstance(given, tuple | list) and len(given) == 2):
         raise ValueError(f"bounds must hold a (low, high) for each statistic, not {given!r}")
     low, high = given or (None, None)
     low, high = -math.inf if low is None else low, math.inf if high is None else high

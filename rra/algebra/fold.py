@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rra_kernels import affine
-from rra_kernels.graph import Node, call, leaf, leaves, rebuild, reduce, substitute
+from rra_kernels.graph import ONE, Node, call, leaf, leaves, rebuild, reduce, substitute
 from rra_kernels.reference import Function
 from rra_kernels.scan import column
 
@@ -49,7 +49,7 @@ class Statistic:
     @property
     def slope(self) -> float | None:
         """The constant by which the update multiplies the statistic, if it does."""
-        if self.map and self.map.keep == affine.ONE and self.map.slope.op == "constant":
+        if self.map and self.map.keep == ONE and self.map.slope.op == "constant":
             return float(self.map.slope.label)
         return None
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from rra.algebra.fold import Fold, Statistic, share, unmarked, variable, variables
 from rra.algebra.probes import disagreement, probes
 from rra_kernels import affine
-from rra_kernels.graph import Node, constant, reduce, substitute
+from rra_kernels.graph import ONE, Node, constant, reduce, substitute
 from rra_kernels.reference import Function
 
 
@@ -24,7 +24,7 @@ class Forward:
 
 def _order_free(statistic: Statistic) -> bool:
     """A plain sum, product, maximum or minimum of a function of the rewards."""
-    if statistic.map is None or statistic.map.keep != affine.ONE:
+    if statistic.map is None or statistic.map.keep != ONE:
         return False
     return sum(x != y for x, y in zip(statistic.map, affine.IDENTITY, strict=True)) <= 1
 

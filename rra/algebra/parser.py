@@ -136,6 +136,6 @@ def as_objective(objective: Aggregator | str) -> Aggregator:
     if not isinstance(objective, Aggregator):
         advice = ": call it first, as in agg.max()" if callable(objective) else ""
         raise TypeError(
-            f"the objective must be an Aggregator or its text, not a {type(objective).__name__}{advice}"
+            f"an objective is an Aggregator or its text, not a {type(objective).__name__}{advice}"
         )
     return objective

@@ -47,7 +47,7 @@ def _scales(statistic: Statistic) -> bool:
 
 
 def is_intensive(fold: Fold) -> bool:
-    """Whether post reads only ratios of plain sums, as a mean does: repeating the rewards keeps it."""
+    """Whether post reads only ratios of plain sums, so that repeating the rewards keeps it."""
     if not all(x.is_sum and x.discount == 1 and x.init == x.empty == 0 for x in fold.statistics):
         return False
     for rewards in probes(fold):

@@ -1,4 +1,4 @@
-"""The `rra` command. Each subcommand imports what it needs, so that `rra --help` answers at once."""
+"""The `rra` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import sys
 from collections.abc import Sequence

@@ -21,7 +21,8 @@ def demo(out: Path = Path("rra-demo.png"), steps: int = 500_000, seed: int = 0) 
     console = Console(highlight=False)
     prices = showcase.bundled_prices()
     console.print(
-        f"Training on {prices.shape[1]} stocks, {prices.index[0].year} to {showcase.LAST_TRAINING_YEAR}; "
+        f"Training on {prices.shape[1]} stocks, {prices.index[0].year} to "
+        f"{showcase.LAST_TRAINING_YEAR}; "
         f"trades cost {showcase.COST_BPS:g} bp."
     )
     records = {}
@@ -35,7 +36,7 @@ def demo(out: Path = Path("rra-demo.png"), steps: int = 500_000, seed: int = 0) 
 
     table = Table(
         "",
-        title=f"Out of sample, {showcase.LAST_TRAINING_YEAR + 1} to {prices.index[-1].year}, after costs",
+        title=f"Tested on {showcase.LAST_TRAINING_YEAR + 1} to {prices.index[-1].year}",
     )
     for title in records["equal weights"].summary():
         table.add_column(title, justify="right")

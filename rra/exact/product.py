@@ -1,4 +1,4 @@
-"""A finite MDP joined with an objective's running statistic: an ordinary MDP, with sums to maximise."""
+"""A finite MDP joined with an objective's running statistic: an MDP with a sum to maximise."""
 
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ class Layer(NamedTuple):
 
 
 class Product:
-    """A row of `nodes` is the table's state, the steps taken where they matter, and the statistic."""
+    """A node is the table's state, the steps taken where they matter, and the statistic."""
 
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
@@ -117,14 +117,14 @@ class Product:
         if len(self) > MOST_STATES or self._transitions > MOST_TRANSITIONS or endless:
             advice = "a horizon" if self._horizon is None else "a shorter horizon"
             raise ValueError(
-                f"too large to solve exactly: with the running statistic, {len(self.layers):,} steps "
-                f"reach {len(self):,} states by {self._transitions:,} transitions, and more follow "
-                f"(the limits are {MOST_STATES:,} and {MOST_TRANSITIONS:,}). Give {advice}, round the "
-                "rewards to fewer values, or train a learner such as rra.DQN"
+                f"too large to solve exactly: with the running statistic, {len(self.layers):,} "
+                f"steps reach {len(self):,} states by {self._transitions:,} transitions, and more "
+                f"follow (the limits are {MOST_STATES:,} and {MOST_TRANSITIONS:,}). Give {advice}, "
+                "round the rewards to fewer values, or train a learner such as rra.DQN"
             )
 
 
 def _keys(nodes: Array) -> Array:
     bits = (np.ascontiguousarray(nodes) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
     rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
-    return rounded.view(f"V{8 * nodes.shape[1]}").ravel()
+    return np.ravel(rounded.view(f"V{8 * nodes.shape[1]}"))

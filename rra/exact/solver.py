@@ -18,7 +18,7 @@ _CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value
 
 
 class OptimalPolicy:
-    """`policy(state, reward)`, with the last reward received, or None at an episode's first step."""
+    """`policy(state, reward)`, with the last reward received, or None at the first step."""
 
     def __init__(self, product: Product, actions: Array) -> None:
         self._product, self._actions = product, actions
@@ -50,7 +50,7 @@ class Solution:
     _actions: Array = field(repr=False)
 
     def policy(self) -> OptimalPolicy:
-        """A policy that attains `value`. Among equally good actions, it heads for the episode's end."""
+        """A policy that attains `value`. Among equal actions, it heads for the episode's end."""
         return OptimalPolicy(self._product, self._actions)
 
 
@@ -110,11 +110,11 @@ def _actions(product: Product, whole: Layer, values: Array) -> Array:
 def solve(
     table_or_env: Any, objective: Aggregator | str, start: Any = None, horizon: int | None = None
 ) -> Solution:
-    """The best expected value of a per-episode objective, over all policies, with or without memory.
+    """The best expected value of a per-episode objective, over all policies, with memory.
 
     Args:
-        table_or_env: `P[state][action] = [(probability, next state, reward, terminated), ...]`, or an
-            environment that has such a `P`, or its id.
+        table_or_env: `P[state][action] = [(probability, next state, reward, terminated), ...]`,
+            or an environment that has such a `P`, or its id.
         objective: One that can run forwards and is not pooled.
         start: A state, or a probability for each. By default the environment's own, or else 0.
         horizon: The most steps in an episode. By default the environment's time limit, unless all

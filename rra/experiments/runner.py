@@ -1,4 +1,4 @@
-"""Runs trials in local processes. A trial's folder holds its agent and, once finished, its result."""
+"""Runs trials in local processes. A trial's folder holds its agent, and then its result."""
 
 import json
 import multiprocessing

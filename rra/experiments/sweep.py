@@ -20,7 +20,7 @@ from rra.algebra import parse
 
 MOST_BYTES = 10_000_000
 MOST_TRIALS = 100_000
-_AXES = {
+_AXES: dict[str, Any] = {
     "environments": None,
     "objectives": None,
     "learners": ["PPO"],
@@ -142,7 +142,7 @@ def _keyed(table: Any, *extra: str) -> dict[str, Any]:
 
 
 def read_sweep(path: Path) -> list[Trial]:
-    """Every combination of the file's lists. Each `[[grid]]` is one such set, over the top level's keys."""
+    """Every combination of the file's lists, for each `[[grid]]` laid over the top level."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise ValueError(f"a sweep file may have {MOST_BYTES:,} bytes")

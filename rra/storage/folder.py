@@ -55,7 +55,7 @@ def write(
     tensors: dict[str, Tensor],
     overwrite: bool,
 ) -> None:
-    """A folder may be written again by the same run, further on; by any other only with `overwrite`."""
+    """The same run, further on, may write a folder again; any other needs `overwrite`."""
     folder = Path(path)
     if (folder / RECORD).exists() and not overwrite:
         saved = _read_record(folder)

@@ -31,14 +31,13 @@ def statistics(
     """The statistic of the rewards from each step on, [T, B, K]: a critic's target.
 
         tail[t] = init                                          if terminated[t]
-                  next_values[t]                                if truncated[t], or t is the last row
+                  next_values[t]                                if truncated[t], or the last row
                   (1 - lam) * next_values[t] + lam * stat[t+1]  otherwise
         stat[t] = update(rewards[t], tail[t])
 
     `next_values[t]` is the critic's statistic of the state that step t led to, before any reset.
-    Without it, a cut episode ends in the statistic of no rewards. With `n_step`, row t looks at that
-    many rows only. `lam=0` is the one-step target, in which the rows are independent, as a replay's
-    are.
+    Without it, a cut episode ends in the statistic of no rewards. With `n_step`, row t looks at
+    that many rows only. `lam=0` is the one-step target, whose rows are independent, as a replay's.
     """
     given = rewards, terminated, truncated, next_values, None
     return _run("statistics", objective, lam, n_step, *given)[0]
@@ -54,7 +53,7 @@ def returns(
     lam: float = 1.0,
     n_step: int | None = None,
 ) -> Any:
-    """`post` of `statistics`, [T, B], without storing or rounding them. A stack adds a last axis."""
+    """`post` of `statistics`, [T, B], without storing or rounding them. A stack adds an axis."""
     given = rewards, terminated, truncated, next_values, None
     return _run("returns", objective, lam, n_step, *given)[0]
 
@@ -70,7 +69,7 @@ def gae(
     lam: float = 0.95,
     n_step: int | None = None,
 ) -> tuple[Any, Any]:
-    """The advantages `post(stat) - post(values)`, [T, B], and the targets `stat`, shaped as `values`.
+    """The advantages `post(stat) - post(values)`, [T, B], and `stat`, shaped as `values`.
 
     For `dsum` this is ordinary generalised advantage estimation. See `statistics` for `stat`.
     """
@@ -93,5 +92,5 @@ def running(
 def signals(
     objective: Aggregator | str, rewards: Any, *, terminated: Any = None, truncated: Any = None
 ) -> Any:
-    """What each step adds to its episode's value, [T, B]. An episode's signals sum to that value."""
+    """What each step adds to its episode's value, [T, B]. Its signals sum to that value."""
     return _run("signals", objective, 1.0, None, rewards, terminated, truncated, None, None)[0]

@@ -75,8 +75,8 @@ class Channels:
         self.fading = np.flatnonzero(self.discounts < longest)
         """The channels whose weight falls with time, against the others'. The last features."""
         for discount in self.discounts[self.fading]:
-            weight = (float(discount) / longest) ** Symbol(ELAPSED)
-            self._features.append((f"weight of gamma {discount}", weight.node, 1, Scaling.NONE))
+            fade = (float(discount) / longest) ** Symbol(ELAPSED)
+            self._features.append((f"weight of gamma {discount}", fade.node, 1, Scaling.NONE))
 
         self.feature_names = tuple(each[0] for each in self._features)
         self.first_features = np.array([each[2] for each in self._features], float)

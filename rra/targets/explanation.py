@@ -13,6 +13,7 @@ from rra.targets.methods import automatic
 from rra.targets.recursions import forward_of
 from rra_kernels.cpu.backend import Cpu
 from rra_kernels.gpu.backend import Gpu
+from rra_kernels.launch import Backend
 
 _EXAMPLE_SHAPE = 128, 4096
 _EXAMPLE_PROCESSORS = 132
@@ -58,7 +59,10 @@ def _episode_method(objective: Aggregator) -> list[str]:
 
 
 def _source(objective: Aggregator, backend: str) -> str:
-    backends = {"numba": Cpu(1), "triton": Gpu(torch.device("cuda"), _EXAMPLE_PROCESSORS)}
+    backends: dict[str, Backend] = {
+        "numba": Cpu(1),
+        "triton": Gpu(torch.device("cuda"), _EXAMPLE_PROCESSORS),
+    }
     if backend not in backends:
         raise ValueError(f'source must be "numba" or "triton", not {backend!r}')
     numbers = np.empty((*_EXAMPLE_SHAPE, objective.size), np.float32)
@@ -69,7 +73,7 @@ def _source(objective: Aggregator, backend: str) -> str:
 
 
 def explain(objective: Aggregator | str, source: str | None = None) -> str:
-    """The statistics, Bellman equation and default method; with `source`, the "numba" or "triton" code."""
+    """The statistics, Bellman equation and default method. `source` is "numba" or "triton"."""
     objective = as_objective(objective)
     fold = objective.fold
     names = dict(zip(fold.variables, fold.names, strict=True))

@@ -44,7 +44,7 @@ class Method(ABC):
         """[..., width] to [...], on arrays or tensors. `inputs` ends in the features."""
 
     def at_time_limit(self, next_values: Tensor, truncated: Tensor) -> Tensor:
-        """A time limit ends an undiscounted statistic, and a discounted one bootstraps through it."""
+        """A time limit ends an undiscounted statistic; a discounted one bootstraps through it."""
         if max(self.discounts) < 1:
             return next_values
         ends = truncated[..., None] & (next_values.new_tensor(self.discounts) == 1)

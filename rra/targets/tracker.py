@@ -33,7 +33,7 @@ class Tracker:
     """Turns rewards into signals that the ordinary Bellman equation can learn.
 
     Let the agent see `features` beside its observation. Give the critic an output for each channel,
-    discounted by `discounts`; where that is 1, a time limit ends the sum. Then maximise the outputs'
+    discounted by `discounts`; where that is 1, a time limit ends the sum. Then maximise their
     total under `weights()`. Most objectives have one channel, of weight 1.
 
     Args:
@@ -57,7 +57,7 @@ class Tracker:
         """[C]"""
         self.feature_names = channels.feature_names
         self.features: Array = np.tile(channels.first_features, (n_envs, 1))
-        """[n_envs, F], for the next action: those of a new episode where the last step ended one."""
+        """[n_envs, F], for the next action: a new episode's, where the last step ended one."""
         self.elapsed = np.zeros(n_envs)
         self.memory: dict[str, Array] = {
             "largest": np.zeros(len(channels.extremes)),
@@ -90,9 +90,9 @@ class Tracker:
         truncated: ArrayLike,
         real: ArrayLike = True,
     ) -> tuple[Array, Array]:
-        """The signals [n_envs, C], and the features [n_envs, F] of the states reached, before any reset.
+        """The signals [n_envs, C], and the features [n_envs, F] reached, before any reset.
 
-        `real` is False where a vector environment spent the step on a reset: such a step is ignored.
+        `real` is False where a vector environment spent the step on a reset, to be ignored.
         """
         rewards = np.ascontiguousarray(rewards, np.float64)
         flags = np.ascontiguousarray(terminated, bool), np.ascontiguousarray(truncated, bool)
@@ -171,7 +171,7 @@ class Tracker:
         share = 1 / self._time_limit if self._time_limit else 0.0
         episodes = share * len(ended) + (1 - share * elapsed[ended]).sum()
         memory["steps"] += len(ended)
-        kept = np.exp(-len(ended) / max(memory["steps"] / 10, _SHORTEST_MEMORY))
+        kept = np.exp(-len(ended) / max(float(memory["steps"]) / 10, _SHORTEST_MEMORY))
         memory["totals"] = kept * memory["totals"] + gained.sum(axis=0)
         memory["episodes"] = np.asarray(kept * memory["episodes"] + episodes)
 

@@ -261,7 +261,7 @@ def test_divergence_stops_the_run(name):
 
 
 def test_an_objective_without_a_value_stops_the_run():
-    with pytest.raises(rra.TrainingError, match="objective is -inf at step 2.*too few"):
+    with pytest.raises(rra.TrainingError, match=r"objective is -inf at step 2.*too few"):
         rra.PPO(Script([1.0, 2.0], Discrete(2)), "top_k(3)", n_envs=1).learn(10)
 
 

@@ -10,7 +10,8 @@ from rra.finance import showcase
 
 
 def test_help_imports_no_torch():
-    code = "import atexit, sys, rra.cli; atexit.register(lambda: print('torch' in sys.modules)); rra.cli.main(['--help'])"
+    code = "import atexit, sys, rra.cli; atexit.register(lambda: print('torch' in sys.modules))"
+    code += "; rra.cli.main(['--help'])"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "demo" in printed
     assert printed.split()[-1] == "False"

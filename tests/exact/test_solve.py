@@ -128,7 +128,7 @@ def test_a_terminal_value():
 
 def test_refusals(monkeypatch):
     circle = [[[(1, 0, 1.0, False)]]]
-    with pytest.raises(ValueError, match="does not settle.*give a horizon"):
+    with pytest.raises(ValueError, match=r"does not settle.*give a horizon"):
         rra.solve(circle, "total()")
     with pytest.raises(ValueError, match="pooled"):
         rra.solve(circle, "sharpe()")
@@ -137,5 +137,5 @@ def test_refusals(monkeypatch):
     with pytest.raises(ValueError, match="Give a horizon"):
         rra.solve(circle, "mean()")
     monkeypatch.setattr(product, "MOST_STATES", 1000)
-    with pytest.raises(ValueError, match="too large.*shorter horizon"):
+    with pytest.raises(ValueError, match=r"too large.*shorter horizon"):
         rra.solve("rra/Grid-v0", "variance()")

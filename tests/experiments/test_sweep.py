@@ -57,7 +57,8 @@ def test_a_failed_trial_does_not_end_the_others(tmp_path, capsys):
 def test_grids_add_to_the_top_level(tmp_path):
     text = (
         SWEEP
-        + "[[grid]]\nseeds = [7]\n[[grid]]\nsettings = [{ n_envs = 1 }, { n_envs = 2 }]\nsteps = 1e3"
+        + "[[grid]]\nseeds = [7]\n"
+        + "[[grid]]\nsettings = [{ n_envs = 1 }, { n_envs = 2 }]\nsteps = 1e3"
     )
     trials = read_sweep(write(tmp_path, text))
     assert [(x.seed, x.steps, x.settings) for x in trials if x.objective == "min()"] == [

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 import rra
 from rra import agg
 
-UNARY = """abs neg sqrt exp expm1 log log1p log2 log10 tanh sin cos floor ceil square reciprocal rsqrt
-relu sigmoid isnan isinf isfinite zeros_like ones_like"""
+UNARY = """abs neg sqrt exp expm1 log log1p log2 log10 tanh sin cos floor ceil square reciprocal
+rsqrt relu sigmoid isnan isinf isfinite zeros_like ones_like"""
 FUNCTIONS = {
     **{name: getattr(torch, name) for name in UNARY.split()},
     **{

@@ -136,5 +136,5 @@ def test_a_missing_damaged_or_newer_folder_is_named(tmp_path):
     with pytest.raises(ValueError, match="lacks 'seed'"):
         rra.load(tmp_path)
     edit(tmp_path, lambda record: record.update(format=99))
-    with pytest.raises(ValueError, match="format 99.*upgrade"):
+    with pytest.raises(ValueError, match=r"format 99.*upgrade"):
         rra.load(tmp_path)

@@ -25,7 +25,7 @@ _pointer_at = ctypes.c_size_t.from_address
 
 def _address(buffer: Any) -> int:
     if type(buffer) is np.ndarray:
-        # PyArray_DATA, the field after the object's header. `ctypes.data` costs a small kernel's time.
+        # PyArray_DATA, the field after the object's header. `ctypes.data` is far slower.
         return _pointer_at(id(buffer) + object.__basicsize__).value
     return buffer.data_ptr()  # type: ignore[no-any-return]
 

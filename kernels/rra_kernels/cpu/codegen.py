@@ -40,7 +40,7 @@ def _widest(launch: Launch) -> int:
 
 
 def tile_rows(launch: Launch) -> int:
-    """How many rows share a vector. More than one takes a parallel form, and evenly spaced lanes."""
+    """How many rows share a vector. More than one takes a parallel form and flat inputs."""
     if (
         launch.parallel
         and launch.flat

@@ -120,7 +120,8 @@ def _concatenate(builder: Any, vectors: list[Any]) -> Any:
     while len(vectors) > 1:
         vectors = vectors + vectors[-1:] * (len(vectors) % 2)
         both = list(range(2 * vectors[0].type.count))
-        vectors = [shuffle(builder, *vectors[i : i + 2], both) for i in range(0, len(vectors), 2)]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [shuffle(builder, left, right, both) for left, right in pairs]
     return vectors[0]
 
 

@@ -32,7 +32,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def primitive(typer: Callable[..., tuple[Any, Callable[..., Any]]]) -> Any:
-    """A function for kernels. `typer(*types)` gives its result's type and `emit(builder, *values)`."""
+    """For kernels to call. `typer(*types)` gives a result type and `emit(builder, *values)`."""
 
     def define(_: Any, *args: Any) -> Any:
         result, emit = typer(*args)
