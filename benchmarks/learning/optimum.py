@@ -24,7 +24,7 @@ OBJECTIVES = (
     "total() + max()",
     "worst_mean(2)",
 )
-SEEDS = 5
+SEEDS = 3
 
 
 def continuous(P):

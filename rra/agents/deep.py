@@ -26,6 +26,8 @@ class DeepSettings(Settings):
     learning_rate: float = real(1e-3)
     anneal: bool = switch(True)
     """Lower the learning rate in a line to 0 over each call of `learn`."""
+    warm_up: float = real(0.0, high=1)
+    """The share of training over which the `episode` method eases into its undiscounted terms."""
     net_arch: tuple[int, ...] = widths(64, 64)
     normalize_observations: bool = switch(True)
 
@@ -82,6 +84,12 @@ class DeepAgent(Agent[S]):
         """From 1 to just short of 0, so that the last round of a call counts too."""
         span = max(self._last_step - self._first_step, 1)
         return max((self._last_step - self.steps) / span, 0.02) if self.settings.anneal else 1
+
+    @property
+    def _easing(self) -> float:
+        """From 1 at the agent's first step, to 0 at the end of the warm-up."""
+        warm_up = self.settings.warm_up * self._last_step
+        return 1 - (self.steps / warm_up) ** 3 if self.steps < warm_up else 0.0
 
     @property
     def _learning_rate(self) -> float:

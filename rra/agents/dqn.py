@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -53,6 +54,9 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def _explore(self, states: Array) -> Array:
         epsilon = self.settings.epsilon(self.steps, self._last_step)
         return perturbed(self._act(states), epsilon, self.world.actions, self._random)
+
+    def _strays(self, states: Array, actions: Array) -> Array:
+        return np.asarray(self._act(states) != actions)[:, 0]
 
     def _update(self, batch: Minibatch) -> None:
         if self.steps - self._followed_at >= self.settings.target_update_interval:

@@ -14,6 +14,7 @@ from rra.agents.replay import Replay
 from rra.agents.settings import real, whole, widths
 from rra.agents.spaces import Array
 
+_MOST_IMPATIENCE = 0.1
 _NORMALIZER_PERIOD = 64  # steps of each environment
 
 
@@ -65,6 +66,10 @@ class OffPolicyAgent(DeepAgent[S]):
     @abstractmethod
     def _update(self, batch: Minibatch) -> None: ...
 
+    def _strays(self, states: Array, actions: Array) -> Array:
+        """Which old actions the policy would not take. What followed those says nothing of it."""
+        return np.zeros(len(states), bool)
+
     @property
     def _tau(self) -> float:
         # Without a discount, values have to travel back from the very end of an episode.
@@ -96,6 +101,8 @@ class OffPolicyAgent(DeepAgent[S]):
         if len(self._unseen) >= _NORMALIZER_PERIOD or not self._updates:
             self.normalizer.update(np.concatenate(self._unseen))
             self.method.refresh(self._tracker)
+            # Where a gain can always be had later, no action looks better than another.
+            self.method.impatience = round(_MOST_IMPATIENCE * self._easing, 2)
             self._unseen = []
         # A loaded agent has an empty replay: its first few steps are no diet to train on.
         if self.steps < settings.learning_starts or len(self._replay) < min(
@@ -105,7 +112,9 @@ class OffPolicyAgent(DeepAgent[S]):
         for _ in range(
             settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
         ):
-            windows = self._replay.sample(settings.batch_size, settings.n_steps, self._random)
+            windows = self._replay.sample(
+                settings.batch_size, settings.n_steps, self._random, self._strays
+            )
             states = self.normalizer(windows.states), self.normalizer(windows.next_states)
             windows = windows._replace(states=states[0], next_states=states[1])
             self._updates += 1

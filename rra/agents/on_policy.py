@@ -28,8 +28,6 @@ class OnPolicySettings(DeepSettings):
     ent_coef: float = real(0.0)
     vf_coef: float = real(0.5)
     max_grad_norm: float = real(0.5)
-    warm_up: float = real(0.0, high=1)
-    """The share of training over which per-episode terms ease in; see `Tracker.easing`."""
     log_std_init: float = real(-0.5, low=-20, high=20)
     """Of continuous actions, in units of half their range."""
 
@@ -73,8 +71,7 @@ class OnPolicyAgent(DeepAgent[S]):
     def _round(self, collector: Collector, most: int) -> None:
         untried = not self.normalizer.seen["count"]
         self.actor.narrowing = max(self._annealed, _NARROWEST)
-        warm_up = self.settings.warm_up * self._last_step
-        self._tracker.easing = 1 - (self.steps / warm_up) ** 3 if self.steps < warm_up else 0.0
+        self._tracker.easing = self._easing
         steps, inputs = [], []
         with torch.no_grad():
             for _ in range(min(self.settings.n_steps, most)):

@@ -15,4 +15,5 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "log_std_init": -0.7,
         "warm_up": 0.5,
     },
+    ("TD3", "rra/Wind-v0"): {"net_arch": (128, 128), "batch_size": 128, "warm_up": 0.9},
 }

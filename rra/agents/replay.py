@@ -1,11 +1,14 @@
 """A ring of past steps, sampled as windows of consecutive ones."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from rra.agents.collector import Transition
 from rra.agents.spaces import Array
+
+Strays = Callable[[Array, Array], Array]
 
 
 class Windows(NamedTuple):
@@ -48,7 +51,10 @@ class Replay:
         self._breaks[row - 1], self._breaks[row] = not follows_on, True
         self._added += 1
 
-    def sample(self, count: int, length: int, random: np.random.Generator) -> Windows:
+    def sample(
+        self, count: int, length: int, random: np.random.Generator, strays: Strays | None = None
+    ) -> Windows:
+        """A window also stops before an action of which `strays(states, actions)` is true."""
         assert self._stored is not None
         stored = self._stored
         drawn = random.integers(len(self), size=count)
@@ -59,6 +65,10 @@ class Replay:
         terminated = stored.terminated[rows, lanes]
         last = terminated | stored.truncated[rows, lanes] | self._breaks[rows]
         last[-1] = True
+        if strays and (going_on := ~last).any():
+            step, window = np.nonzero(going_on)
+            later = rows[step + 1, window], lanes[window]
+            last[going_on] = strays(stored.states[later], stored.actions[later])
         end = (first + last.argmax(axis=0)) % self._rows
         return Windows(
             stored.states[first, lanes],

@@ -83,7 +83,7 @@ class TD3(OffPolicyAgent[TD3Settings]):
         values = self.critic(torch.cat([batch.inputs, unsquashed.tanh()], dim=1), twins=1)[0, :, 0]
         scores = self.method.score(values, batch.inputs)
         # Far out, tanh passes no gradient, and an actor that an early critic sent there would stay.
-        stuck = (unsquashed.abs() - 2.5).relu().square().mean()
+        stuck = (unsquashed.abs() - 3).relu().square().mean()
         spread, mean = torch.std_mean(scores.detach(), correction=0)
         loss = 0.01 * stuck - scores.mean() / (float(spread + 0.01 * mean.abs()) or 1)
         self._actor_optimizer.descend(loss, self._learning_rate)

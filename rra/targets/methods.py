@@ -27,6 +27,8 @@ class Method(ABC):
     scalings: Sequence[Scaling]
     """Of the features that its trackers add to an observation."""
     _empty: Sequence[float]
+    impatience = 0.0
+    """A passing discount, 1 - gamma, on the `episode` method's undiscounted sums."""
 
     @property
     def width(self) -> int:
@@ -126,7 +128,10 @@ class Episode(Method):
         guesses = recursion.pop("next_values")
         sums = [
             batched.statistics(
-                dsum(gamma), signals[..., c], next_values=guesses[..., c], **recursion
+                dsum(gamma if gamma < 1 else 1 - self.impatience),
+                signals[..., c],
+                next_values=guesses[..., c],
+                **recursion,
             )
             for c, gamma in enumerate(self.discounts)
         ]
