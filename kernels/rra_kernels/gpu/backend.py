@@ -23,6 +23,10 @@ def _floor_power_of_two(number: int) -> int:
     return 1 << (max(number, 1).bit_length() - 1)
 
 
+def _options(tile: Tile) -> dict[str, Any]:
+    return {"num_warps": tile.warps, "enable_fp_fusion": True}
+
+
 @cache
 def _define(source: str) -> Any:
     import triton
@@ -70,11 +74,12 @@ class Gpu(NamedTuple):
         run = _define(kernel.source)[-(-launch.lanes // tile.lanes), launch.chunks]
         constants = torch.tensor([*kernel.constants, 0], dtype=torch.float64, device=self.device)
         arguments = constants, *kernel.sizes.values()
+        options = _options(tile)
         index = self.device.index if self.device.type == "cuda" else -1
 
         def call(buffers: Sequence[Any]) -> None:
             with torch.cuda.device(index):
-                run(*buffers, *arguments, num_warps=tile.warps)
+                run(*buffers, *arguments, **options)
 
         return call
 
@@ -107,7 +112,7 @@ class Gpu(NamedTuple):
         return triton.compile(
             ASTSource(_define(kernel.source), signature, attrs=hints),
             target=GPUTarget("cuda", capability, _WARP),
-            options={"num_warps": tile.warps},
+            options=_options(tile),
         )
 
 

@@ -121,7 +121,11 @@ class Kernel:
                     if layout.dense
                     else f"lane * {name}_lane + tl.full([], {index}, tl.int64) * {name}_component"
                 )
-                value = f"tl.load({name} + {row} * {name}_row + {within}, {valid})"
+                offsets = f"{row} * {name}_row + {within}"
+                value = f"tl.load({name} + {offsets}, {valid})"
+                if self._tile.parallel and not (layout.dense and layout.components == 1):
+                    value = f"tl.load({name} + {self._flat(offsets)}, {self._flat(valid)})"
+                    value += f".reshape({self._tile.rows}, {self._tile.lanes})"
                 names[node] = f"{name}_{index}{suffix}"
                 out.line(f"{names[node]} = {value}")
         # Convert where a value is used, so that no load waits for the one before it.
@@ -135,9 +139,17 @@ class Kernel:
         outputs = self._launch.outputs_after_step()
         values = iter(self._out.express([node for output in outputs for node in output], names))
         for index, output in enumerate(outputs):
-            place = f"out{index} + ({row} * lanes + lane) * {len(output)}"
             for component in range(len(output)):
-                self._out.line(f"tl.store({place} + {component}, {next(values)}, {valid})")
+                offsets = f"({row} * lanes + lane) * {len(output)} + {component}"
+                parts = [offsets, next(values), valid]
+                if self._tile.parallel and len(output) > 1:
+                    parts = [self._flat(part) for part in parts]
+                self._out.line(f"tl.store(out{index} + {', '.join(parts)})")
+
+    def _flat(self, tile: str) -> str:
+        """With gaps between the lanes, Triton 3.6 would send a warp down a 2-D tile's rows."""
+        rows, lanes, *_ = self._tile
+        return f"tl.broadcast_to({tile}, ({rows}, {lanes})).reshape({rows * lanes})"
 
     def _unrolled(self) -> None:
         """A lane a thread. All of a tile's loads are in flight before its first step waits."""
