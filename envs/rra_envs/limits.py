@@ -1,4 +1,4 @@
-"""Looks through an environment's wrappers for its time limit."""
+"""Looks through an environment's wrappers for its rules and its time limit."""
 
 from typing import Any
 
@@ -12,6 +12,12 @@ from rra_envs.base import Batched, Simulation
 def layers_of(env: Any) -> list[Any]:
     """The environment and its wrappers, innermost first."""
     return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def is_bare(env: Any) -> bool:
+    """Whether it has only the wrappers that `gymnasium.make` adds."""
+    standard = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+    return all(type(layer) in standard for layer in layers_of(env)[1:])
 
 
 def rules_of(env: Any) -> Any:

@@ -30,7 +30,7 @@ def _tanh(x: Symbol) -> Symbol:
 
 def _logaddexp(x: Symbol, y: Symbol) -> Symbol:
     gap = _where(x == y, 0, abs(x - y))  # equal infinities are no distance apart
-    return x.maximum(y) + _log1p((-gap).exp())
+    return apply("maximum", x, y) + _log1p((-gap).exp())
 
 
 def _pow(base: Symbol, exponent: Symbol) -> Symbol:

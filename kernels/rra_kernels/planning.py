@@ -128,6 +128,9 @@ class Plan:
             self._scratch = [chunks * lanes * len(x) for x in (parallel.fields, scan.step)]
         self._compiled: list[Any] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": None}
+
     def source(self) -> str:
         return "\n\n".join(self.backend.source(launch) for launch, _ in self.steps)
 

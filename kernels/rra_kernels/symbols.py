@@ -118,11 +118,15 @@ class Symbol:
     __mod__ = __rmod__ = _refusal("`%`", "a - b * torch.floor(a / b)")
     __getitem__ = _refusal("indexing a single number", "init as a tuple, to get a tuple `s`")
 
-    def __getattr__(self, name: str) -> Callable[..., "Symbol"]:
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype":
+            return torch.float64
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in ("float", "double", "to", "clone", "detach"):
+        if name in ("float", "double", "clone", "detach"):
             return lambda *_, **__: Symbol(number(self))
+        if name == "to":
+            return lambda dtype: _cast(self, dtype)
         if name == "where":
             return lambda condition, other: apply("where", condition, self, other)
         return lambda *args, **options: call_named(name, self, *args, **options)
@@ -133,8 +137,17 @@ class Symbol:
     ) -> "Symbol":
         return call_named(function.__name__, *args, **(options or {}))
 
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Symbol":
+        return call_named(function.__name__, *args, **options)
+
     def __array_ufunc__(self, ufunc: np.ufunc, _: str, *args: Any, **options: Any) -> "Symbol":
         return call_named(ufunc.__name__, *args, **options)
+
+
+def _cast(x: Symbol, dtype: Any) -> Symbol:
+    if isinstance(dtype, torch.dtype) and not dtype.is_floating_point:
+        raise TraceError(f"`to({dtype})` cannot be compiled: write torch.floor(x), or x != 0")
+    return Symbol(number(x))
 
 
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Symbol:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -22,7 +21,6 @@ from rra.agents.settings import Settings, is_whole
 from rra.agents.spaces import Array
 from rra.agents.world import EnvLike, World, world_of
 from rra.algebra import Aggregator, as_objective
-from rra.algebra.terms import split
 from rra.targets import Tracker
 from rra.targets.methods import choose_method
 
@@ -73,7 +71,7 @@ class Agent(ABC, Generic[S]):
             raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
         self.objective, self.seed, self.world = as_objective(objective), int(seed), world_of(env)
         self.method = choose_method(method, self.objective, self.world.time_limit, self._on_policy)
-        split(self.objective.fold)  # refuses now what `evaluate` could not estimate later
+        evaluation.require_estimable(self.objective)
         self.settings: S = self._settle(settings)
         self.steps = 0
         """The environment steps that it has learned from."""
@@ -81,7 +79,11 @@ class Agent(ABC, Generic[S]):
         self._tracker = self.method.tracker(self.settings.n_envs)
         self._collector: Collector | None = None
         self._first_step = self._last_step = 0
-        self._run = uuid.uuid4().hex
+        self._saves: set[str] = set()  # those that it has written or grown from, and may replace
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy begins new episodes: not every environment can be copied in mid-step."""
+        return vars(self) | {"_collector": None}
 
     def _settle(self, given: dict[str, Any]) -> Any:
         name, size = type(self).__name__, self.world.fixed_size
@@ -156,6 +158,8 @@ class Agent(ABC, Generic[S]):
         """The objective under the deterministic policy, on episodes that training never saw."""
         if not is_whole(episodes, 1):
             raise ValueError(f"episodes must be a whole number, 1 or more, not {episodes!r}")
+        if seed is not None and not is_whole(seed, 0):
+            raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
         batch = self.world.for_evaluation(int(episodes))
         if self.world.shared:
             self._collector = None
@@ -171,7 +175,6 @@ class Agent(ABC, Generic[S]):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a folder that `rra.load` opens. It replaces another agent's only if told to."""
         record = {
-            "run": self._run,
             "learner": type(self).__name__,
             "objective": storage.describe_objective(self.objective),
             "method": self.method.name,
@@ -183,9 +186,8 @@ class Agent(ABC, Generic[S]):
             "environment": self.world.describe(),
             **self._record(),
         }
-        storage.write(
-            path, record, self._tensors() | prefixed("tracker", self._tracker.memory), overwrite
-        )
+        tensors = self._tensors() | prefixed("tracker", self._tracker.memory)
+        self._saves.add(storage.write(path, record, tensors, None if overwrite else self._saves))
 
     def _record(self) -> dict[str, Any]:
         return {}
@@ -197,7 +199,7 @@ class Agent(ABC, Generic[S]):
                 f"the agent was trained to see {record['features']}, but with this environment and "
                 f"objective it would see {list(self._tracker.feature_names)}"
             )
-        self._run, self.steps = record["run"], record["steps"]
+        self._saves, self.steps = {record["save"]}, record["steps"]
         self._first_step = self._last_step = self.steps
         self._random.bit_generator.state = record["random"]
         self._tracker.memory = {name: x.numpy() for name, x in under("tracker", tensors).items()}

@@ -11,6 +11,7 @@ from rra.agents.spaces import Actions, Array
 from rra.targets import Tracker
 
 _RECENT_EPISODES = 100
+_LARGEST = 1e30
 
 
 class TrainingError(ValueError):
@@ -82,6 +83,12 @@ class Collector:
         )
         advice = ": it has no finite value on this episode's rewards, which may be too few"
         self._require_finite("the objective", signals, advice)
+        for name, values in (("objective's change", signals), ("running statistic", features)):
+            if (size := np.abs(values).max(initial=0)) > _LARGEST:
+                raise TrainingError(
+                    f"the {name} reaches {size:.3g} at step {self.steps + 1}, too much for a "
+                    "float32 network: scale the rewards down with map_rewards"
+                )
 
         if self._lengths.max() == len(self._rewards):
             self._rewards = np.concatenate([self._rewards, np.empty_like(self._rewards)])

@@ -2,10 +2,10 @@
 
 import contextlib
 import copy
+import pickle
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium.utils import EzPickle
 
 
@@ -38,6 +38,14 @@ def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
         return False
     with gymnasium.make(spec) as fresh:
         ours, theirs = vars(env.unwrapped), vars(fresh.unwrapped)
-    plain = int | float | str | np.generic | np.ndarray | None
-    numbers = [name for name, value in ours.items() if isinstance(value, plain)]
-    return ours.keys() == theirs.keys() and all(np.array_equal(ours[x], theirs[x]) for x in numbers)
+    names = ours.keys() - {"spec", "_np_random", "_np_random_seed"}
+    return names <= theirs.keys() and all(_alike(ours[x], theirs[x]) for x in names)
+
+
+def _alike(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, gymnasium.Space):
+        return bool(ours == theirs)
+    try:
+        return bool(ours is theirs or pickle.dumps(ours) == pickle.dumps(theirs))  # never loaded
+    except Exception:  # a handle into a physics engine, or a function put in a method's place
+        return type(ours) is type(theirs) and not callable(ours)

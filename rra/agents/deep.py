@@ -32,6 +32,16 @@ class DeepSettings(Settings):
     normalize_observations: bool = switch(True)
 
 
+@contextmanager
+def _float32() -> Iterator[None]:
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
+
+
 S = TypeVar("S", bound=DeepSettings)
 
 
@@ -66,7 +76,7 @@ class DeepAgent(Agent[S]):
             observed = [Scaling.NONE] * len(observed)
         self.normalizer = Normalizer([*observed, *self.method.scalings])
         body = network or mlp(self.settings.net_arch, self._activation)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), _float32():
             torch.default_generator.manual_seed(int(self._random.integers(2**63)))
             networks = self._networks(body, len(observed) + len(self.method.scalings))
         self.networks = nn.ModuleDict(networks).to(self.device).eval()
@@ -110,7 +120,11 @@ class DeepAgent(Agent[S]):
                 yield
                 return
             with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-                torch.manual_seed(int(self._random.integers(2**63)))
+                seed = int(self._random.integers(2**63))
+                torch.default_generator.manual_seed(seed)
+                if self.device.type == "cuda":
+                    with torch.cuda.device(self.device):
+                        torch.cuda.manual_seed(seed)
                 self.networks.train()
                 try:
                     yield

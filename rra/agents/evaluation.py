@@ -43,8 +43,14 @@ def margin(samples: Array) -> float:
     return float(stdtrit(len(samples) - 1, 0.975) * samples.std(ddof=1) / math.sqrt(len(samples)))
 
 
-def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
+def require_estimable(objective: Aggregator) -> None:
+    """Refuses a stack, and a pooled term that is entangled with a per-episode one."""
     objective.single_value()
+    split(objective.fold)
+
+
+def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
+    require_estimable(objective)
     rewards = np.concatenate([each.rewards for each in episodes])
     lengths = np.array([len(each.rewards) for each in episodes])
     ends = lengths.cumsum()

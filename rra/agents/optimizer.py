@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,11 @@ class Optimizer:
             "exp_avg_sq": torch.zeros_like(self._flat),
         }
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copying gives each parameter memory of its own, apart from the flat vector."""
+        vars(self).update(state)
+        nn.utils.vector_to_parameters(self._flat, self._parameters)
+
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         gradient = torch.cat([each.reshape(-1) for each in gradients])
@@ -58,10 +63,11 @@ class Follower:
     """Moves a target network after its leader."""
 
     def __init__(self, target: nn.Module, leader: nn.Module) -> None:
-        self._ours = [each.detach() for each in target.parameters()]
-        self._theirs = [each.detach() for each in leader.parameters()]
+        self._ours = list[Tensor](target.parameters())
+        self._theirs = list[Tensor](leader.parameters())
         self._buffers = list(zip(target.buffers(), leader.buffers(), strict=True))
 
+    @torch.no_grad()
     def move(self, tau: float) -> None:
         torch._foreach_lerp_(self._ours, self._theirs, tau)
         for target, leader in self._buffers:

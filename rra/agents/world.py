@@ -3,21 +3,22 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium import Env, Space, wrappers
+from gymnasium import Env, Space
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rra.agents.batches import Batch, Loop, Vector
 from rra.agents.copying import copy_of, is_as_registered
 from rra.agents.spaces import Actions, Observations, Part, parts_of
 from rra_envs.base import Batched, Simulation
-from rra_envs.limits import layers_of, rules_of, time_limit_of
+from rra_envs.limits import is_bare, rules_of, time_limit_of
 
-EnvLike = str | Env[Any, Any] | VectorEnv[Any, Any, Any] | Callable[[], Any]
+Factory = Callable[[], Any]
+EnvLike = str | Env[Any, Any] | VectorEnv[Any, Any, Any] | Factory
 
-_STANDARD_WRAPPERS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 _MOST_BATCHED_COPIES, _MOST_LOOPED_COPIES = 256, 10  # for an evaluation
 
 
@@ -72,32 +73,27 @@ class World:
 class Single(World):
     """From a single environment: its batched form if it has one, and else copies of it."""
 
-    def __init__(
-        self, env: Env[Any, Any], factory: Callable[[], Any] | None, given: list[Any]
-    ) -> None:
+    def __init__(self, env: Env[Any, Any], factory: Factory | None, by_id: bool = False) -> None:
         self._know(env, env.observation_space, env.action_space)
-        self._given, self._make, self._spare = given, factory, list[Any]()
+        self._given, self._make, self._spare = [env], factory, list[Any]()
         self._native: Callable[[int], Any] | None = None
-        inner, spec = env.unwrapped, env.spec
-        bare = all(type(layer) in _STANDARD_WRAPPERS for layer in layers_of(env)[1:])
-        if (
-            bare
-            and type(inner).__module__.startswith("rra_envs.")
-            and isinstance(inner, Simulation)
-        ):
-            self.arguments = inner.arguments()
-            self._native = lambda size: Batched(
-                inner, size, self.time_limit, AutoresetMode.DISABLED
-            )
+        self._bare = is_bare(env)
+        inner, spec, limit = env.unwrapped, env.spec, self.time_limit
+        ours = type(inner).__module__.startswith("rra_envs.")  # a subclass may override `step`
+        if self._bare and ours and isinstance(inner, Simulation):
+            self.arguments, self._make = inner.arguments(), None
+            self._native = lambda size: Batched(inner, size, limit, AutoresetMode.DISABLED)
             return
-        if bare and spec and is_as_registered(env):
+        if spec and (by_id or (self._bare and is_as_registered(env))):
             self.arguments = _if_json(spec.kwargs)
-            if spec.vector_entry_point:
+            if self._bare and spec.vector_entry_point and limit and limit == spec.max_episode_steps:
                 self._native = lambda size: gymnasium.make_vec(spec, size)
-        if factory is None and (template := copy_of(env)) is not None:
+        if factory is not None and (second := factory()).unwrapped is not inner:
+            self._given.append(second)
+        elif (template := copy_of(env)) is not None:
             self._make = lambda: copy_of(template)
-        elif factory is None:
-            self.fixed_size, self.shared = len(given), True
+        else:
+            self._make, self.fixed_size, self.shared = None, 1, True
 
     def _loop(self, ready: list[Any], size: int) -> Batch:
         while self._make and len(ready) < size:
@@ -112,9 +108,12 @@ class Single(World):
     def for_evaluation(self, episodes: int) -> Batch:
         if self._native:
             return Vector(self._native(min(episodes, _MOST_BATCHED_COPIES)), self.observations)
-        return self._loop(
-            self._given if self.shared else self._spare, min(episodes, _MOST_LOOPED_COPIES)
-        )
+        size = min(episodes, _MOST_LOOPED_COPIES)
+        if self.shared:
+            return self._loop(self._given, size)
+        # A wrapper may have learned in training, as NormalizeObservation does.
+        trained = [] if self._bare else [copy_of(self._given[0]) for _ in range(size)]
+        return self._loop(trained if trained and None not in trained else self._spare, size)
 
 
 class Vectorised(World):
@@ -124,12 +123,12 @@ class Vectorised(World):
         if isinstance(env.unwrapped, gymnasium.vector.AsyncVectorEnv):
             spec = env.unwrapped.call("spec")[0]
             self.id, self.time_limit = spec and spec.id, spec and spec.max_episode_steps
-            self._spare = None
+            self.shared = True
         else:
-            self._spare = copy_of(env)
-        self._env, self.fixed_size, self.shared = env, env.num_envs, self._spare is None
+            self.shared = copy_of(env) is None
+        self._env, self.fixed_size = env, env.num_envs
 
-    def _batch(self, env: VectorEnv[Any, Any, Any]) -> Batch:
+    def _batch(self, env: Any) -> Batch:
         # Our own loop takes no filler steps, and copies each final observation before the reset.
         return (
             Loop(env.envs, self.observations)
@@ -141,7 +140,7 @@ class Vectorised(World):
         return self._batch(self._env)
 
     def for_evaluation(self, episodes: int) -> Batch:
-        return self._batch(self._spare or self._env)
+        return self._batch(self._env if self.shared else copy_of(self._env))
 
 
 def _if_json(arguments: dict[str, Any]) -> dict[str, Any] | None:
@@ -154,20 +153,13 @@ def _if_json(arguments: dict[str, Any]) -> dict[str, Any] | None:
 def world_of(env: EnvLike | World) -> World:
     if isinstance(env, World):
         return env
-    factory = None
     if isinstance(env, str):
-        name = env
-        factory = env = lambda: gymnasium.make(name)
+        return Single(gymnasium.make(env), partial(gymnasium.make, env), by_id=True)
+    factory = None
     if not isinstance(env, Env | VectorEnv) and callable(env):
         factory, env = env, env()
     if isinstance(env, Env):
-        given = [env]
-        if factory is not None:
-            second = factory()
-            factory, given = (
-                (None, given) if second.unwrapped is env.unwrapped else (factory, [env, second])
-            )
-        return Single(env, factory, given)
+        return Single(env, factory)
     if isinstance(env, VectorEnv):
         return Vectorised(env)
     raise TypeError(

@@ -6,7 +6,6 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from rra.agents.collector import states_of
 from rra.agents.spaces import Array, Observations, parts_of
 from rra.algebra import Aggregator, as_objective
 from rra.targets import Tracker
@@ -19,7 +18,7 @@ class ObjectiveWrapper(
     """An environment whose plain sum of rewards is `objective` of the original rewards.
 
     Train on it with gamma = 1, or near it. The observation is the original one, flattened, and then
-    the running statistic. Nothing is left to come after a time limit, so that terminates the
+    the running statistic and the time. Nothing comes after a time limit, so that terminates the
     episode. `info["reward"]` holds the original reward.
 
     A pooled objective has no sum that fits each episode. Its rewards are the first-order change in
@@ -32,32 +31,33 @@ class ObjectiveWrapper(
         self.objective = as_objective(objective)
         self._encoder = Observations(list(parts_of(env.observation_space)))
         self._limit = time_limit_of(env)
-        self._tracker = Tracker(self.objective, 1, self._limit)
-        # With gamma = 1, a learner must see the time to know what a discounted reward is worth.
-        self._sees_time = bool(self._tracker.discounts.max() < 1)
-        size = len(self._encoder.scalings) + len(self._tracker.feature_names) + self._sees_time
+        # Not told the limit: its signals would count on it, and an outer wrapper may end sooner.
+        self._tracker = Tracker(self.objective)
+        self._discount = float(self._tracker.discounts.max())
+        size = len(self._encoder.scalings) + len(self._tracker.feature_names) + len(self._clocks(0))
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
 
+    def _clocks(self, elapsed: float) -> list[float]:
+        """With gamma = 1, a learner must see what a reward is still worth, and the time left."""
+        worth = [self._discount**elapsed] if self._discount < 1 else []
+        return [*worth, 1 - elapsed / self._limit] if self._limit else worth
+
     def _observe(self, observation: Any, features: Array, elapsed: float) -> Array:
-        if self._limit and "steps left" in self._tracker.feature_names:
-            features = features.copy()
-            features[:, self._tracker.feature_names.index("steps left")] /= self._limit
-        clock = np.full((1, int(self._sees_time)), self._tracker.discounts.max() ** elapsed)
-        return states_of(self._encoder.of_list([observation]), np.hstack([features, clock]))[0]  # type: ignore[no-any-return]
+        parts = self._encoder.of_list([observation])[0], features[0], self._clocks(elapsed)
+        return np.concatenate(parts, dtype=np.float32)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._tracker.restart()
-        self._weights = self._tracker.channel_weights()
         return self._observe(observation, self._tracker.features, 0), info
 
     def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         tracker, elapsed = self._tracker, self._tracker.elapsed[0]
         signals, features = tracker.step([float(reward)], [terminated], [truncated])
-        gain = (self._weights * tracker.discounts**elapsed * signals[0]).sum()
+        gain = (tracker.channel_weights() * tracker.discounts**elapsed * signals[0]).sum()
         gain += tracker.channels.offset * (elapsed == 0)
         observation = self._observe(observation, features, elapsed + 1)
         return (

@@ -7,6 +7,7 @@ import numpy as np
 from rra.algebra.aggregator import Aggregator
 from rra.algebra.fold import Fold
 from rra.algebra.forward import NotForward, forward
+from rra.algebra.parser import as_objective
 from rra.algebra.probes import disagreement, probes
 
 
@@ -30,12 +31,13 @@ class Laws:
         return "\n".join([*(lines or ["No law is broken."]), summary])
 
 
-def check_laws(objective: Aggregator, low: float = -np.inf, high: float = np.inf) -> Laws:
+def check_laws(objective: Aggregator | str, low: float = -np.inf, high: float = np.inf) -> Laws:
     """Tries seeded episodes with rewards between `low` and `high`.
 
     The laws: no value is NaN; each statistic stays within its bounds; and `forward` or `merge`,
     where given, agrees with `update`.
     """
+    objective = as_objective(objective)
     fold = objective.fold
     broken: dict[str, str] = {}
     order_free = True

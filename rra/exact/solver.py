@@ -7,13 +7,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
+from scipy.sparse import csgraph, linalg
 
 from rra.algebra import Aggregator, as_objective
 from rra.exact.product import Array, Layer, Product
-from rra_envs.limits import time_limit_of
+from rra.targets.channels import channels_of
+from rra_envs.limits import is_bare, time_limit_of
 from rra_envs.table import Table
 
+_SWEEPS_PER_SOLVE = 500
 _CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value
 
 
@@ -60,6 +62,17 @@ def _backup(layer: Layer, values: Array, product: Product) -> Array:
     return np.bincount(layer.pair - layer.pair[0], worth).reshape(-1, product.table.actions)
 
 
+def _greedy_values(product: Product, whole: Layer, values: Array) -> Array:
+    """The exact values of the greedy policy. Sweeps alone would take 1 / (1 - discount)."""
+    size, (state, action) = len(product), np.divmod(whole.pair, product.table.actions)
+    taken = action == _backup(whole, values, product).argmax(axis=1)[state]
+    goes_on = taken & (whole.following >= 0)
+    edges = state[goes_on], whole.following[goes_on]
+    moves = sparse.csc_array((whole.probability[goes_on], edges), shape=(size, size))
+    gains = np.bincount(state[taken], (whole.probability * whole.gain)[taken], size)
+    return np.asarray(linalg.spsolve(sparse.eye_array(size) - product.discount * moves, gains))
+
+
 def _values(product: Product, whole: Layer) -> Array:
     values = np.zeros(len(product) + 1)
     for layer in reversed(product.layers):  # exact, if each step leads to a later layer
@@ -73,6 +86,8 @@ def _values(product: Product, whole: Layer) -> Array:
         values[:-1], sweeps = new, sweeps + 1
         if not change > _CONVERGED * np.abs(new[np.isfinite(new)]).max(initial=0):
             return values
+        if product.discount < 1 and sweeps % _SWEEPS_PER_SOLVE == 0:
+            values[:-1] = _greedy_values(product, whole, values)
         if product.discount == 1 and sweeps % patience == 0:
             if change > change_before * (1 - 1e-6):
                 raise ValueError(
@@ -129,13 +144,17 @@ def solve(
         raise ValueError(f"horizon must be a whole number, 1 or more, not {horizon!r}")
     env = gymnasium.make(table_or_env) if isinstance(table_or_env, str) else table_or_env
     limit = None
+    if callable(env) or isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError(f"solve takes a table, a single environment or its id, not {env!r}")
     if isinstance(env, gymnasium.Env):
+        if not is_bare(env):
+            raise ValueError(f"the table P knows nothing of the wrappers of {env}: pass a table")
         if not hasattr(env.unwrapped, "P"):
             raise ValueError(f"{env.unwrapped} has no transition table P")
         table_or_env, limit = env.unwrapped.P, time_limit_of(env)
         start = getattr(env.unwrapped, "initial_state_distrib", 0) if start is None else start
     table = Table(table_or_env, 0 if start is None else start)
-    if horizon is None and any(each.discount == 1 for each in objective.fold.statistics):
+    if horizon is None and channels_of(objective, None).discounts.max() == 1:
         horizon = limit
 
     product = Product(table, objective, horizon)

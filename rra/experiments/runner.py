@@ -65,6 +65,7 @@ def run_sweep(
             yield trial, result
     if not waiting:
         return
+    others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(min(workers, len(waiting)), multiprocessing.get_context("spawn"))
     try:
         futures = {pool.submit(run_trial, trial, out): trial for trial in waiting}
@@ -73,5 +74,9 @@ def run_sweep(
                 yield futures[future], future.result()
             except Exception as error:
                 yield futures[future], error
+    except BaseException:  # Ctrl-C: the pool itself would go on to the trials in its queue
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)

@@ -7,7 +7,7 @@ import json
 import math
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import gymnasium
 from charset_normalizer import from_bytes
 
 from rra.agents import LEARNERS, Agent
+from rra.agents.evaluation import require_estimable
 from rra.agents.settings import is_whole
 from rra.algebra import parse
 
@@ -103,6 +104,12 @@ def _environment(given: Any) -> dict[str, Any]:
     return environment
 
 
+def _score(text: Any) -> str:
+    objective = parse(text)
+    require_estimable(objective)
+    return str(objective)
+
+
 def _seeds(given: Any) -> Iterable[int]:
     if isinstance(given, list):
         return [_whole("a seed", seed, 0) for seed in given]
@@ -119,7 +126,7 @@ def _grid(table: dict[str, Any], room: int) -> Iterator[Trial]:
     if not 0 < math.prod(map(len, axes)) * len(seeds) <= room:
         raise ValueError(f"a sweep may have from 1 to {MOST_TRIALS:,} trials")
     episodes = _whole("episodes", table["episodes"], 1)
-    scores = [str(parse(text)) for text in _listed(table["scores"])]
+    scores = [_score(text) for text in _listed(table["scores"])]
     for environment, objective, learner, method, settings, steps in itertools.product(*axes):
         if not isinstance(settings, dict):
             raise ValueError(f"settings must be a table, or a list of tables, not {settings!r}")
@@ -148,8 +155,14 @@ def read_sweep(path: Path) -> list[Trial]:
             raise ValueError(f"a sweep file may have {MOST_BYTES:,} bytes")
         top = _keyed(tomllib.loads(str(from_bytes(path.read_bytes()).best() or "")), "grid")
         trials: dict[str, Trial] = {}
-        for grid in _listed(top.pop("grid", {})):
-            trials |= {x.key: x for x in _grid(top | _keyed(grid), MOST_TRIALS - len(trials))}
-    except (ValueError, TypeError, RecursionError, gymnasium.error.Error) as error:
+        for grid in _listed(top.pop("grid", None) or {}):
+            for trial in _grid(top | _keyed(grid), MOST_TRIALS - len(trials)):
+                twin = trials.get(trial.key, trial)  # one training serves all who ask for it
+                scores = list(dict.fromkeys(twin.scores + trial.scores))
+                episodes = max(twin.episodes, trial.episodes)
+                trials[trial.key] = replace(trial, scores=scores, episodes=episodes)
+    except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error
+    except Exception as error:  # an environment may raise anything at its arguments
+        raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
     return list(trials.values())

@@ -7,6 +7,8 @@ interruption at any moment leaves one of the two whole.
 import hashlib
 import json
 import os
+import uuid
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -53,27 +55,27 @@ def write(
     path: str | os.PathLike[str],
     record: dict[str, Any],
     tensors: dict[str, Tensor],
-    overwrite: bool,
-) -> None:
-    """The same run, further on, may write a folder again; any other needs `overwrite`."""
-    folder = Path(path)
-    if (folder / RECORD).exists() and not overwrite:
-        saved = _read_record(folder)
-        if saved.get("run") != record["run"] or saved.get("steps", 0) > record["steps"]:
-            raise FileExistsError(
-                f"{folder} holds another agent: choose another folder, or pass overwrite=True"
-            )
+    replaceable: Container[str] | None,
+) -> str:
+    """Gives the new save's id. An old one must be among the `replaceable`, unless that is None."""
+    folder, save = Path(path), uuid.uuid4().hex
+    occupied = replaceable is not None and (folder / RECORD).exists()
+    if occupied and _read_record(folder).get("save", "") not in (replaceable or ()):
+        raise FileExistsError(
+            f"{folder} holds another agent: choose another folder, or pass overwrite=True"
+        )
     contents = safetensors.torch.save(
         {name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}
     )
     name = _tensors_name(contents)
-    text = json.dumps({"format": FORMAT, "tensors": name, **record})
+    text = json.dumps({"format": FORMAT, "save": save, "tensors": name, **record})
     folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / name, contents)
     replace_file(folder / RECORD, text.encode())
     for stale in folder.glob(f"tensors-{'[0-9a-f]' * 16}.safetensors"):
         if stale.name != name:
             stale.unlink()
+    return save
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -74,7 +74,9 @@ def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) 
         raise ValueError(f"rewards must have shape [T] or [T, B], not {shape}")
     for name, form in forms.items():
         if form.type_name not in ITEM_SIZES:
-            raise TypeError(f"{name} must hold real numbers or booleans, not {form.type_name}")
+            raise TypeError(
+                f"{name} must hold native floats, integers or booleans, not {form.type_name}"
+            )
         if (form.device or _CPU) != (rewards.device or _CPU):
             raise ValueError(
                 f"{name} is on {form.device or _CPU}, but rewards are on {rewards.device or _CPU}"
@@ -152,6 +154,8 @@ def prepare(threads: int, *arguments: Any) -> tuple[Job, Plan, bool]:
 
 
 def _as_array(name: str, given: Any) -> Any:
+    if isinstance(given, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array: say what its gaps hold, with .filled()")
     try:
         return np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -169,8 +173,8 @@ def run(
             forms.append(None)
             continue
         if type(each) is not np.ndarray and isinstance(each, torch.Tensor):
-            if n_step:
-                each = each.contiguous()
+            if n_step or each.is_neg():  # a view whose sign is not in its memory
+                each = each.resolve_neg().contiguous()
             forms.append((each.dtype, each.shape, each.stride(), each.device))
         else:
             if type(each) is not np.ndarray:

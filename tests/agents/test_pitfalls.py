@@ -1,5 +1,6 @@
 """Faults that users of similar libraries report, for each learner that they concern."""
 
+import copy
 import tracemalloc
 from collections import OrderedDict
 
@@ -275,3 +276,36 @@ def test_epsilon_falls_in_a_line(name):
         exploration_final_eps=0.1,
     )
     assert agent.settings.epsilon(500, 1000) == pytest.approx(0.55)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_copy_of_an_agent_learns_as_the_agent_does(name):
+    agent = quick(name, noisy(name), "dsum(0.9)")
+    duplicate = copy.deepcopy(agent)
+    assert same_weights(duplicate.learn(100), agent.learn(100))
+
+
+def test_a_statistic_too_large_for_a_network_is_named():
+    with pytest.raises(rra.TrainingError, match=r"reaches .* at step \d+, too much"):
+        rra.PPO("rra/Wind-v0", "growth()").learn(4096)
+
+
+def test_torchs_default_type_does_not_matter():
+    torch.set_default_dtype(torch.float64)
+    try:
+        agent = quick("PPO", "CartPole-v1", "max()").learn(64)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert same_weights(agent, quick("PPO", "CartPole-v1", "max()").learn(64))
+
+
+def test_a_window_stops_before_an_action_that_the_policy_would_not_take():
+    replay = Replay(capacity=4, n_envs=1)
+    for step in range(4):
+        numbers = np.array([[step]], float)
+        replay.add(
+            Transition(numbers, numbers, numbers, numbers + 1, *np.array([[0], [0], [1]], bool))
+        )
+    windows = replay.sample(50, 4, np.random.default_rng(0), lambda _, actions: actions[:, 0] == 2)
+    found = set(zip(windows.states[:, 0], windows.next_states[:, 0], strict=True))
+    assert found == {(0, 2), (1, 2), (2, 4), (3, 4)}

@@ -3,6 +3,7 @@
 import threading
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
@@ -85,7 +86,7 @@ def test_vector_environments(mode):
 
 
 @pytest.mark.parametrize(("module", "name"), [("Box2D", "LunarLander-v3"), ("mujoco", "Hopper-v5")])
-def test_the_extras(module, name):
+def test_the_extras(module, name, tmp_path):
     pytest.importorskip(module)
     env = gymnasium.make(name, max_episode_steps=30)
     by_id = quick("PPO", lambda: gymnasium.make(name, max_episode_steps=30), "mean()").learn(64)
@@ -97,3 +98,30 @@ def test_the_extras(module, name):
         env.unwrapped.gravity = -1
     usual, light = (rra.PPO(each, "mean()").evaluate(2).value for each in (by_id.world, env))
     assert usual != light
+    by_id.save(tmp_path / "usual")
+    rra.PPO(env, "mean()").save(tmp_path / "light")
+    assert rra.load(tmp_path / "usual").world.arguments is not None
+    assert rra.load(tmp_path / "light").world.arguments is None
+    wrapped = gymnasium.wrappers.RecordEpisodeStatistics(env)
+    assert np.isfinite(quick("PPO", wrapped, "mean()").learn(20).evaluate(2).value)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_an_evaluation_sees_what_a_wrapper_has_learned(vector):
+    class Counting(gymnasium.RewardWrapper):
+        steps = 0
+
+        def reward(self, reward):
+            self.steps += 1
+            return self.steps
+
+    env = Counting(Script([0.0], Discrete(2)))
+    env = gymnasium.vector.SyncVectorEnv([lambda env=env: env]) if vector else env
+    agent = rra.PPO(env, "total()", n_envs=1).learn(10)
+    assert [agent.evaluate(1).value for _ in range(2)] == [11, 11]
+
+
+def test_no_time_limit_is_added():
+    world = rra.PPO(gymnasium.make("CartPole-v1", max_episode_steps=-1), "total()").world
+    assert world.time_limit is None
+    assert not isinstance(world.for_training(4), Vector)

@@ -12,12 +12,12 @@ from tests.definitions import cases
     "text", ["max()", "dmax(0.9) + 1", "dsum(0.9, terminal=3) - variance()", "mean() / std()"]
 )
 def test_rewards_add_up_to_the_objective(name, text):
-    env = rra.ObjectiveWrapper(gymnasium.make(name, max_episode_steps=30), text)
+    env = gymnasium.wrappers.TimeLimit(rra.ObjectiveWrapper(gymnasium.make(name), text), 30)
     env.action_space.seed(0)
     for seed in range(3):
         env.reset(seed=seed)
         steps = [env.step(env.action_space.sample())]
-        while not steps[-1][2]:
+        while not any(steps[-1][2:4]):
             steps.append(env.step(env.action_space.sample()))
         rewards = np.array([step[4]["reward"] for step in steps])
         arrived = (np.arange(len(steps)) == len(steps) - 1) & (rewards == 10)

@@ -97,6 +97,13 @@ def test_a_ratio_is_zero_where_its_denominator_is():
     assert agg.sortino()([1.0, 2.0]) == 0
 
 
+def test_numpy_functions_and_casts_are_traced():
+    def update(r, s):
+        return s + np.where(r > 0, np.clip(r, 0, 3.5), 0) + (r < 0).to(r.dtype)
+
+    assert rra.Aggregator(0.0, update)(REWARDS) == 7.5
+
+
 def test_too_few_rewards():
     assert agg.top_k(4)(REWARDS) == -math.inf
     assert agg.bottom_k(4)(REWARDS) == math.inf
@@ -119,6 +126,7 @@ def test_a_deep_objective_can_be_copied():
         (lambda r, s: torch.erfinv(r), "`erfinv` cannot be compiled: write it with"),
         (lambda r, s: torch.stack([r, s]).sum(), "`stack` cannot be compiled: keep each"),
         (lambda r, s: torch.maximum(r, 0.0), r"torch.clamp\(x, min=0\)"),
+        (lambda r, s: r.to(torch.int64), "torch.floor"),
         (lambda r, s: r % 2, "torch.floor"),
         (lambda r, s: s[0], "init as a tuple"),
         (lambda r, s: None, "NoneType"),

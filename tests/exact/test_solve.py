@@ -126,7 +126,14 @@ def test_a_terminal_value():
     assert [rra.solve(P, f"dsum(0.5, terminal={x})").value for x in (2, 8)] == pytest.approx([2, 4])
 
 
+def test_a_discount_near_one():
+    P = [[[(1, 0, 1, False)], [(1, 0, 0, True)]]]
+    assert rra.solve(P, "dsum(0.9999999)").value == pytest.approx(1e7)
+
+
 def test_refusals(monkeypatch):
+    with pytest.raises(ValueError, match="wrappers"):
+        rra.solve(gymnasium.wrappers.TransformReward(gymnasium.make("rra/Grid-v0"), abs), "max()")
     circle = [[[(1, 0, 1.0, False)]]]
     with pytest.raises(ValueError, match=r"does not settle.*give a horizon"):
         rra.solve(circle, "total()")

@@ -1,11 +1,12 @@
 import json
+import multiprocessing
 from pathlib import Path
 
 import pytest
 
 import rra
 from rra.cli import main
-from rra.experiments import read_sweep
+from rra.experiments import read_sweep, run_sweep
 
 SWEEP = """
 environments = "rra/Grid-v0"
@@ -67,6 +68,22 @@ def test_grids_add_to_the_top_level(tmp_path):
     ]
 
 
+def test_grids_that_differ_in_their_scores_share_a_training(tmp_path):
+    trials = read_sweep(
+        write(tmp_path, SWEEP + "[[grid]]\nscores='max()'\n[[grid]]\nscores='std()'")
+    )
+    assert [x.scores for x in trials] == [["max()", "std()"]] * 4
+
+
+def test_leaving_a_sweep_ends_its_workers(tmp_path):
+    trials = read_sweep(write(tmp_path, SWEEP.replace("4000", "[0, 1e9]").replace("= 2", "= 1")))
+    running = run_sweep(trials, tmp_path, workers=1)
+    next(running)
+    with pytest.raises(KeyboardInterrupt):
+        running.throw(KeyboardInterrupt)
+    assert not multiprocessing.active_children()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
     right = read_sweep(write(tmp_path, SWEEP))
@@ -86,6 +103,8 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
         ("4000", '"many"', "steps must be a whole number"),
         ("seeds = 2", "seeds = 1_000_000_000_000", "100,000 trials"),
         ("seeds = 2", "settings = { n_env = 2 }", "did you mean 'n_envs'"),
+        ("seeds = 2", "scores = 'sharpe()*max()'", "can only be added"),
+        ("rra/Grid", "no_such_module:Grid", "ModuleNotFoundError"),
         ("seeds = 2", "seeds = ", "line 7"),
     ],
 )

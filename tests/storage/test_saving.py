@@ -84,12 +84,21 @@ def test_your_own_objective_and_environment_are_given_again(tmp_path):
     assert rra.load(tmp_path, env, own(0.5)).evaluate(1).value == 3
 
 
+def test_a_changed_environment_is_not_rebuilt_as_the_registered_one(tmp_path):
+    env = gymnasium.make("FrozenLake-v1")
+    env.unwrapped.P[0] = {action: [(1.0, 0, 7.0, True)] for action in range(4)}
+    rra.QLearning(env, "total()").save(tmp_path)
+    with pytest.raises(ValueError, match="env="):
+        rra.load(tmp_path).evaluate()
+    assert rra.load(tmp_path, env).evaluate().value == 7
+
+
 def test_only_the_same_run_saves_over_a_folder(tmp_path):
     agent, other = (quick("PPO", "CartPole-v1", "max()") for _ in range(2))
     agent.save(tmp_path)
     earlier = rra.load(tmp_path)
     agent.learn(32).save(tmp_path)
-    for each in (other, earlier):
+    for each in (other, earlier.learn(64)):
         with pytest.raises(FileExistsError, match="overwrite=True"):
             each.save(tmp_path)
     other.save(tmp_path, overwrite=True)

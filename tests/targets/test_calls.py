@@ -22,6 +22,10 @@ def test_results_are_of_the_rewards_kind():
     assert (mixed.dtype, mixed.shape) == (np.float64, (4, 3, 1))
 
 
+def test_a_view_whose_sign_is_not_in_its_memory():
+    assert rra.returns("total()", torch.tensor([1 + 2j, 3 + 4j]).conj().imag)[0] == -6
+
+
 def test_numpy_views_that_torch_cannot_make():
     table = np.zeros(5, [("pad", "u1"), ("reward", "f8")])
     table["reward"] = range(5)
@@ -41,9 +45,10 @@ def test_numpy_views_that_torch_cannot_make():
         ({"lam": 1.5}, "lam must be"),
         ({"lam": np.ones(2)}, "lam must be"),
         ({"n_step": 0}, "n_step must be"),
-        ({"rewards": ONES.astype(complex)}, "rewards must hold real numbers"),
-        ({"rewards": ONES.astype(">f8")}, "rewards must hold real numbers"),
+        ({"rewards": ONES.astype(complex)}, "rewards must hold native floats"),
+        ({"rewards": ONES.astype(">f8")}, "rewards must hold native floats"),
         ({"truncated": torch.ones(4, 3, device="meta")}, "truncated is on meta"),
+        ({"rewards": np.ma.masked_equal(ONES, 1)}, "masked array"),
         ({"objective": agg.mean}, "call it first"),
         ({"objective": "meen()"}, "did you mean 'mean'"),
     ],

@@ -46,7 +46,7 @@ class Gpu(NamedTuple):
 
     def tile(self, launch: Launch) -> Tile:
         loads = sum(map(len, launch.loads().values()))
-        numbers = loads + len(launch.scan.step)
+        numbers = max(loads + len(launch.scan.step), 1)
         crowded = launch.lanes >= _LANES_PER_PROCESSOR * self.processors
         if launch.parallel and not crowded and launch.steps > 16:
             lanes = min(_floor_power_of_two(2 * launch.lanes - 1), _WARP)
