@@ -68,8 +68,7 @@ class Channels:
         self.discounts = np.array([*gains, *(x.discount for x in self.pooled.statistics)] or [1.0])
 
         longest = float(self.discounts.max())
-        self.sees_time_left = bool(time_limit) and longest == 1
-        if time_limit and self.sees_time_left:
+        if time_limit and longest == 1:
             left = apply("maximum", time_limit - Symbol(ELAPSED), 0)
             self._features.append(("steps left", left.node, time_limit, Scaling.STANDARDISE))
         self.fading = np.flatnonzero(self.discounts < longest)
@@ -97,7 +96,7 @@ class Channels:
     def _show(self, name: str, value: Node, empty: float, scaling: Scaling) -> None:
         """A number that is still infinite reads as 0, beside the flag of `_started`."""
         if math.isinf(empty):
-            value, empty = select([Symbol(value).isfinite().node], value, 0), 0
+            value, empty = _finite_or_zero(Symbol(value)).node, 0
         self._features.append((name, value, empty, scaling))
 
     def _extreme(self, statistic: Statistic) -> Symbol:
@@ -105,12 +104,10 @@ class Channels:
         carried = Symbol(self._carry(statistic.empty))
         gamma = statistic.discount
         assert statistic.map is not None
-        new = apply(
-            "minimum", apply("maximum", carried, statistic.map.low), statistic.map.high
-        ).node
-        self._after.append((Symbol(new) / gamma).clamp(-_FAR, _FAR).node)
+        new = carried.clamp(Symbol(statistic.map.low), Symbol(statistic.map.high))
+        self._after.append((new / gamma).clamp(-_FAR, _FAR).node)
         self._show(statistic.name, self._after[-1], statistic.empty, Scaling.BY_LARGEST)
-        return Symbol(new) - apply("where", carried.isfinite(), carried, 0)
+        return apply("sub", new, _finite_or_zero(carried))
 
     def _per_episode(
         self, objective: Aggregator, intensive: Fold, other: Fold, time_limit: int | None
@@ -138,9 +135,11 @@ class Channels:
         if not time_limit:
             return change
         alone = (_on_one_reward(intensive) + _on_one_reward(other)) / time_limit
-        return change + Symbol(EASING) * apply(
-            "where", (alone - change).isfinite(), alone - change, 0
-        )
+        return change + Symbol(EASING) * _finite_or_zero(alone - change)
+
+
+def _finite_or_zero(value: Symbol) -> Symbol:
+    return apply("where", value.isfinite(), value, 0)
 
 
 def _on_one_reward(fold: Fold) -> Symbol:
@@ -167,8 +166,8 @@ def _increment(statistic: Statistic) -> Symbol:
     """What a step adds to a sum, counted from the sum's value on no rewards."""
     assert statistic.map is not None
     gamma, empty = statistic.discount, statistic.empty
-    terminal = apply("where", TERMINATED, gamma * (statistic.init - empty) + 0.0, 0)
-    return Symbol(statistic.map.offset) + ((gamma - 1) * empty + 0.0) + terminal
+    terminal = apply("where", TERMINATED, gamma * (statistic.init - empty), 0)
+    return Symbol(statistic.map.offset) - (1 - gamma) * empty + terminal
 
 
 channels_of = lru_cache(maxsize=64)(Channels)
