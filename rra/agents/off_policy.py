@@ -105,13 +105,11 @@ class OffPolicyAgent(DeepAgent[S]):
             self.method.impatience = round(_MOST_IMPATIENCE * self._easing, 2)
             self._unseen = []
         # A loaded agent has an empty replay: its first few steps are no diet to train on.
-        if self.steps < settings.learning_starts or len(self._replay) < min(
-            settings.learning_starts, settings.buffer_size // 2
-        ):
+        enough = min(settings.learning_starts, settings.buffer_size // 2)
+        if self.steps < settings.learning_starts or len(self._replay) < enough:
             return
-        for _ in range(
-            settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
-        ):
+        updates = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
+        for _ in range(updates):
             windows = self._replay.sample(
                 settings.batch_size, settings.n_steps, self._random, self._strays
             )

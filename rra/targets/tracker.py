@@ -16,9 +16,7 @@ from rra_kernels.reference import Function
 
 Array = NDArray[np.float64]
 
-_SHORTEST_MEMORY = (
-    2000  # steps over which the pooled statistics are averaged; later, a tenth of all
-)
+_SHORTEST_MEMORY = 2000  # steps in the pooled average; later, a tenth of all
 _TYPICAL_EPISODES = 32
 _INPUTS = {
     "rewards": "float64",
@@ -104,26 +102,14 @@ class Tracker:
         count, size = len(self.discounts), len(self._initial)
         self.elapsed += 1
         output = np.empty((len(rewards), len(self.channels.scan.outputs[0])))
-        self._plan.run(
-            [
-                rewards,
-                self.elapsed,
-                np.full_like(rewards, self.easing),
-                *flags,
-                self._typical,
-                output,
-                *[self._state] * bool(size),
-            ]
-        )
+        inputs = rewards, self.elapsed, np.full_like(rewards, self.easing), *flags, self._typical
+        self._plan.run([*inputs, output, self._state] if size else [*inputs, output])
         signals, features = output[:, :count], output[:, count + size :]
         ended = flags[0] | flags[1]
         filler = np.logical_not(real, out=np.empty_like(ended))
         if filler.any():
-            signals[filler], features[filler], ended = (
-                0,
-                self.channels.first_features,
-                ended | filler,
-            )
+            signals[filler], features[filler] = 0, self.channels.first_features
+            ended |= filler
         if self.channels.extremes:
             self.see(rewards[~filler])
             self.clip(features)
@@ -188,9 +174,7 @@ class Tracker:
 
     def weights(self) -> Array:
         """[n_envs, C], for the next action. Channels of a smaller discount fade as time passes."""
-        weights, fading = (
-            np.tile(self.channel_weights(), (len(self.elapsed), 1)),
-            self.channels.fading,
-        )
+        weights = np.tile(self.channel_weights(), (len(self.elapsed), 1))
+        fading = self.channels.fading
         weights[:, fading] *= self.features[:, self.features.shape[1] - len(fading) :]
         return weights
