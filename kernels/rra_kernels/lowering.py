@@ -39,7 +39,7 @@ def _pow(base: Symbol, exponent: Symbol) -> Symbol:
     return _where(base < 0, _where(sign == 0, math.nan, sign * size), size)
 
 
-_EXPANSIONS: dict[str, Callable[..., Symbol]] = {
+EXPANSIONS: dict[str, Callable[..., Symbol]] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "tanh": _tanh,
@@ -50,7 +50,7 @@ _EXPANSIONS: dict[str, Callable[..., Symbol]] = {
 
 def lower(roots: Iterable[Node]) -> tuple[Node, ...]:
     def expand(node: Node, args: list[Node]) -> Node:
-        expansion = _EXPANSIONS.get(node.op)
+        expansion = EXPANSIONS.get(node.op)
         return expansion(*map(Symbol, args)).node if expansion else rebuild(node, args)
 
     return reduce(roots, expand)

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
-from rra.agents.on_policy import OnPolicyAgent, OnPolicySettings, Samples, standardised
+from torch import Tensor
+
+from rra.agents.on_policy import OnPolicyAgent, OnPolicySettings
 from rra.agents.settings import real, whole
+from rra.agents.spaces import Array
+from rra_kernels.capture import captured
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,11 @@ class A2C(OnPolicyAgent[A2CSettings]):
 
     Settings = A2CSettings
 
-    def _improve(self, samples: Samples) -> None:
-        logs, entropy = self.actor.judge(self.actor(samples.inputs), samples.actions)
-        self._descend((logs * standardised(samples.advantages)).mean(), entropy, samples)
+    def _improve(self, real: Array) -> None:
+        self._update(real, self._learning_rate)
+
+    @captured
+    def _update(self, real: Tensor, learning_rate: Tensor) -> None:
+        samples, weights = self._samples, real.float() / real.sum()
+        loss = self._loss(samples, weights, lambda logs: logs * samples.advantages)
+        self._optimizer.descend(loss, learning_rate)

@@ -149,9 +149,11 @@ class Agent(ABC, Generic[S]):
                     break
         return self
 
-    def _acting_tracker(self, size: int) -> Tracker:
-        tracker = self.method.tracker(size)
-        tracker.memory = {name: x.copy() for name, x in self._tracker.memory.items()}
+    def _acting_tracker(self, size: int, used: Tracker | None = None) -> Tracker:
+        """At the start of its episodes. A `used` one of the right size has compiled already."""
+        tracker = used if used and len(used.elapsed) == size else self.method.tracker(size)
+        tracker.restart()
+        tracker.recall(self._tracker.memory)
         return tracker
 
     def evaluate(self, episodes: int = 100, *, seed: int | None = None) -> evaluation.Evaluation:
@@ -202,7 +204,7 @@ class Agent(ABC, Generic[S]):
         self._saves, self.steps = {record["save"]}, record["steps"]
         self._first_step = self._last_step = self.steps
         self._random.bit_generator.state = record["random"]
-        self._tracker.memory = {name: x.numpy() for name, x in under("tracker", tensors).items()}
+        self._tracker.recall(under("tracker", tensors))
         self.method.refresh(self._tracker)
         self._restore(tensors)
 

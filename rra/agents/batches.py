@@ -82,7 +82,7 @@ class Vector(Batch):
             rewards[~real], truncated[~real] = 0, True
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
             reached = observations.copy()
-            reached[ended] = self._observations.of_list(info["final_obs"][ended])
+            reached[ended] = self._observations.of_list(list(info["final_obs"][ended]))
         elif ended.any():
             seen, _ = self._env.reset(options={"reset_mask": ended})
             observations = self._observations.of_batch(seen)

@@ -2,16 +2,20 @@
 
 import math
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from rra.agents.batches import Batch
+from rra.agents.batches import Batch, Step
 from rra.agents.spaces import Actions, Array
 from rra.targets import Tracker
+from rra_kernels.capture import captured
 
 _RECENT_EPISODES = 100
 _LARGEST = 1e30
+_GOING_ON, _ENDED, _FAULTY = range(3)
 
 
 class TrainingError(ValueError):
@@ -37,6 +41,12 @@ class Transition(NamedTuple):
     """False for a filler step, from which nothing may be learned."""
 
 
+def room_for(step: Transition, rows: int) -> Transition:
+    """For so many like it, in float32. Zeros cost no memory until they are written."""
+    dtypes = (np.float32 if x.dtype == np.float64 else x.dtype for x in step)
+    return Transition(*map(np.zeros, ((rows, *x.shape) for x in step), dtypes))
+
+
 def states_of(observations: Array, features: Array) -> Array:
     if not features.shape[1]:
         return observations
@@ -54,56 +64,83 @@ class Collector:
     ) -> None:
         self.size, self.tracker, self.steps = batch.size, tracker, steps
         self._batch, self._actions = batch, actions
-        self._rewards = np.empty((64, self.size))
-        self._lengths, self._lanes = np.zeros(self.size, int), np.arange(self.size)
+        self._rewards, self._row = np.empty((256, self.size)), 0
+        self._first_rows = np.zeros(self.size, int)  # of the episodes under way
         self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
         """The latest episodes, each with the environment that played it."""
         observations = batch.reset(seeds)
         self._require_finite("an observation", observations)
         self.states = states_of(observations, tracker.features)
+        """For the next actions. Each step overwrites them."""
+
+    def step(self, actions: Array) -> Transition:
+        """The next step overwrites the arrays that this one gives."""
+        if not self._actions.discrete:
+            self._require_finite("an action", actions, ": the network has diverged")
+        step = self._batch.step(self._actions.for_environment(actions))
+        if step.rewards.ndim != 1:
+            raise TrainingError(
+                f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"
+            )
+        states, signals, reached, features, verdict = self._follow(*step)
+        if self._row == len(self._rewards):
+            self._make_room()
+        self._rewards[self._row] = step.rewards
+        self._row += 1
+        if (verdict := verdict.item()) == _FAULTY:
+            self._complain(step, signals, features)
+        if verdict == _ENDED:
+            self._note_episodes(step)
+        self.steps += self.size
+        return Transition(
+            states, actions, signals, reached, step.terminated, step.truncated, step.real
+        )
+
+    @captured
+    def _follow(self, *step: Tensor) -> tuple[Tensor, ...]:
+        reached, observations, rewards, terminated, truncated, real = step
+        signals, features, next_features = self.tracker.advance(
+            rewards, terminated, truncated, real & rewards.isfinite()
+        )
+        held = torch.from_numpy(self.states)
+        states = held.clone()
+        held.copy_(torch.cat([observations, next_features.float()], dim=1))
+        sound = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
+        for values in (x for x in (signals, features) if x.numel()):
+            sound &= (values.abs() <= _LARGEST).all()
+        verdict = torch.where(sound, (terminated | truncated).any() * _ENDED, _FAULTY)
+        return states, signals, torch.cat([reached, features.float()], dim=1), features, verdict
+
+    def _make_room(self) -> None:
+        first = self._first_rows.min()
+        needed = self._rewards[first:]
+        self._rewards = np.concatenate([needed, np.empty((max(len(needed), 256), self.size))])
+        self._row, self._first_rows = len(needed), self._first_rows - first
+
+    def _note_episodes(self, step: Step) -> None:
+        for lane in (step.terminated | step.truncated).nonzero()[0].tolist():
+            if step.real[lane]:
+                rewards = self._rewards[self._first_rows[lane] : self._row, lane].copy()
+                self.finished.append((lane, Episode(rewards, bool(step.terminated[lane]))))
+            self._first_rows[lane] = self._row
 
     def _require_finite(self, what: str, values: Array, advice: str = "") -> None:
-        if math.isfinite(values.sum()) or np.isfinite(values).all():
+        if math.isfinite(np.vdot(values, values)) or np.isfinite(values).all():
             return
         where = np.argwhere(~np.isfinite(values))[0]
         value = "NaN" if np.isnan(values[*where]) else values[*where]
         raise TrainingError(f"{what} is {value} at step {self.steps + where[0] + 1}{advice}")
 
-    def step(self, actions: Array) -> Transition:
-        self._require_finite("an action", actions, ": the network has diverged")
-        step = self._batch.step(self._actions.for_environment(actions))
-        if step.rewards.shape != (self.size,):
-            raise TrainingError(
-                f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"
-            )
+    def _complain(self, step: Step, signals: Array, features: Array) -> NoReturn:
         self._require_finite("the environment's reward", step.rewards)
-        self._require_finite("the environment's observation", step.reached)
-        signals, features = self.tracker.step(
-            step.rewards, step.terminated, step.truncated, step.real
-        )
+        for observations in (step.reached, step.observations):
+            self._require_finite("the environment's observation", observations)
         advice = ": it has no finite value on this episode's rewards, which may be too few"
         self._require_finite("the objective", signals, advice)
-        for name, values in (("objective's change", signals), ("running statistic", features)):
-            if (size := np.abs(values).max(initial=0)) > _LARGEST:
-                raise TrainingError(
-                    f"the {name} reaches {size:.3g} at step {self.steps + 1}, too much for a "
-                    "float32 network: scale the rewards down with map_rewards"
-                )
-
-        if self._lengths.max() == len(self._rewards):
-            self._rewards = np.concatenate([self._rewards, np.empty_like(self._rewards)])
-        self._rewards[self._lengths, self._lanes] = step.rewards
-        self._lengths += 1
-        states = self.states
-        self.states = reached = states_of(step.reached, features)
-        if (ended := step.terminated | step.truncated).any():
-            self._require_finite("the environment's observation", step.observations)
-            self.states = states_of(step.observations, self.tracker.features)
-            for lane in np.flatnonzero(ended & step.real):
-                rewards = self._rewards[: self._lengths[lane], lane].copy()
-                self.finished.append((int(lane), Episode(rewards, bool(step.terminated[lane]))))
-            self._lengths[ended] = 0
-        self.steps += self.size
-        return Transition(
-            states, actions, signals, reached, step.terminated, step.truncated, step.real
+        name, values = "running statistic", features
+        if np.abs(signals).max() > _LARGEST:
+            name, values = "objective's change", signals
+        raise TrainingError(
+            f"the {name} reaches {np.abs(values).max():.3g} at step {self.steps + 1}, too much for "
+            "a float32 network: scale the rewards down with map_rewards"
         )

@@ -1,7 +1,8 @@
 """What the learners with networks share."""
 
+import threading
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.agent import Agent, prefixed, under
-from rra.agents.networks import Body, mlp
+from rra.agents.networks import Body, Network, mlp, outline
 from rra.agents.normalizer import Normalizer
 from rra.agents.optimizer import Optimizer
 from rra.agents.settings import Settings, real, switch, widths
@@ -19,6 +20,10 @@ from rra.agents.spaces import Array
 from rra.agents.world import EnvLike, World
 from rra.algebra import Aggregator
 from rra.targets.channels import Scaling
+from rra_kernels.capture import captured, forget
+
+_LARGEST_BATCH = 1024
+_acting = threading.Lock()  # the policies of one agent share its buffers
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,9 @@ class DeepAgent(Agent[S]):
         network: `network(inputs)` makes a torch module from [N, inputs] to [N, any width], to be
             used in place of `net_arch`. It is called for each actor and critic.
         device: Where the networks live.
+        compiled: Whether to record acting and updating once, and run them as machine code or as a
+            CUDA graph. None does so unless `network` runs Python of your own, which a recording
+            would skip.
     """
 
     _activation: ClassVar[type[nn.Module]]
@@ -63,6 +71,7 @@ class DeepAgent(Agent[S]):
         *,
         network: Body | None = None,
         device: str | torch.device = "cpu",
+        compiled: bool | None = None,
         **arguments: Any,
     ) -> None:
         super().__init__(env, objective, **arguments)
@@ -74,13 +83,16 @@ class DeepAgent(Agent[S]):
         observed = self.world.observations.scalings
         if not self.settings.normalize_observations:
             observed = [Scaling.NONE] * len(observed)
-        self.normalizer = Normalizer([*observed, *self.method.scalings])
+        self.normalizer = Normalizer([*observed, *self.method.scalings], self.device)
+        self.method.move_to(self.device)
         body = network or mlp(self.settings.net_arch, self._activation)
         with torch.random.fork_rng(devices=[]), _float32():
             torch.default_generator.manual_seed(int(self._random.integers(2**63)))
             networks = self._networks(body, len(observed) + len(self.method.scalings))
         self.networks = nn.ModuleDict(networks).to(self.device).eval()
         self._optimizers = self._prepare()
+        self._bodies = [x.body for x in self.networks.modules() if isinstance(x, Network)]
+        self._outlines, self._asked_to_compile = list(map(outline, self._bodies)), compiled
 
     @abstractmethod
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]: ...
@@ -93,7 +105,7 @@ class DeepAgent(Agent[S]):
     def _annealed(self) -> float:
         """From 1 to just short of 0, so that the last round of a call counts too."""
         span = max(self._last_step - self._first_step, 1)
-        return max((self._last_step - self.steps) / span, 0.02) if self.settings.anneal else 1
+        return max((self._last_step - self.steps) / span, 0.02) if self.settings.anneal else 1.0
 
     @property
     def _easing(self) -> float:
@@ -105,31 +117,64 @@ class DeepAgent(Agent[S]):
     def _learning_rate(self) -> float:
         return self.settings.learning_rate * self._annealed
 
-    def _tensor(self, array: Array) -> Tensor:
-        dtype = torch.float32 if array.dtype == np.float64 else None
-        return torch.from_numpy(array).to(self.device, dtype)
+    @property
+    def compiled(self) -> bool:
+        asked = self._asked_to_compile
+        return None not in self._outlines if asked is None else asked
 
-    def _inputs(self, states: Array) -> Tensor:
-        return self._tensor(self.normalizer(states))
+    def _notice_changes(self) -> None:
+        """A user may give their network a hook, or another dropout rate, at any time."""
+        if self._own_network and (now := list(map(outline, self._bodies))) != self._outlines:
+            self._outlines = now
+            forget(self)
+
+    @abstractmethod
+    def _decide(self, inputs: Tensor) -> Tensor:
+        """The deterministic policy."""
+
+    @captured
+    def _decisions(self, states: Tensor) -> Tensor:
+        return self._decide(self.normalizer(states))
+
+    def _act(self, states: Array) -> Array:
+        count = len(states)
+        if count > _LARGEST_BATCH:
+            return np.concatenate([self._act(x) for x in np.array_split(states, 2)])
+        if spare := (1 << (count - 1).bit_length()) - count:  # few sizes, few compilations
+            states = np.concatenate([states, states[:spare]])
+        with _acting:
+            self._notice_changes()
+            actions: Array = self._decisions(states)[:count].copy()
+        return actions
+
+    @captured
+    def _note_states(self, states: Tensor, real: Tensor) -> None:
+        self.normalizer.update(states.flatten(0, -2), real.flatten())
+
+    def _train(self, updates: Callable[[], None]) -> None:
+        """A user's network may have dropout or batch norm. Ours need not pay for the switch."""
+        if self._own_network:
+            self._notice_changes()
+            with self._training_mode():
+                updates()
+        else:
+            updates()
+        for each in self._optimizers:
+            each.check()
 
     @contextmanager
-    def _training(self) -> Iterator[None]:
-        """A user's network may have dropout or batch norm. Ours need not pay for the switch."""
-        with torch.enable_grad():
-            if not self._own_network:
+    def _training_mode(self) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            seed = int(self._random.integers(2**63))
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                with torch.cuda.device(self.device):
+                    torch.cuda.manual_seed(seed)
+            self.networks.train()
+            try:
                 yield
-                return
-            with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-                seed = int(self._random.integers(2**63))
-                torch.default_generator.manual_seed(seed)
-                if self.device.type == "cuda":
-                    with torch.cuda.device(self.device):
-                        torch.cuda.manual_seed(seed)
-                self.networks.train()
-                try:
-                    yield
-                finally:
-                    self.networks.eval()
+            finally:
+                self.networks.eval()
 
     def _record(self) -> dict[str, Any]:
         return {"own_network": self._own_network}
@@ -147,7 +192,8 @@ class DeepAgent(Agent[S]):
             self.networks.load_state_dict(under("networks", tensors))
         except RuntimeError as error:
             raise ValueError(f"the saved weights do not fit this network: {error}") from None
-        self.normalizer.seen = {name: x.numpy() for name, x in under("normalizer", tensors).items()}
+        for name, held in self.normalizer.seen.items():
+            held.copy_(tensors[f"normalizer.{name}"])
         self.normalizer.refresh()
         for each in self._optimizers:
             for name, saved in under(f"optimizer.{each.name}", tensors).items():

@@ -16,18 +16,22 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 class Actor(nn.Module, ABC):
     """`forward` gives what `sample`, `mode` and `judge` take."""
 
-    narrowing = 1.0
-    """The share of its first spread that a continuous policy may still have."""
+    def narrow(self, share: float) -> None:
+        """Sets the share of its first spread that a continuous policy may still have."""
 
     @abstractmethod
-    def sample(self, outputs: Tensor, random: np.random.Generator) -> Array: ...
+    def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        """For `sample` to draw so many actions with."""
 
     @abstractmethod
-    def mode(self, outputs: Tensor) -> Array: ...
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def mode(self, outputs: Tensor) -> Tensor: ...
 
     @abstractmethod
     def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions' log probabilities, [N], and the mean entropy."""
+        """The actions' log probabilities and the entropies, [N] each."""
 
 
 class Categorical(Actor):
@@ -44,46 +48,56 @@ class Categorical(Actor):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs).view(-1, *self.absent.shape) + self.absent  # type: ignore[no-any-return]
 
-    def sample(self, outputs: Tensor, random: np.random.Generator) -> Array:
-        return np.argmax(outputs.numpy(force=True) + random.gumbel(size=outputs.shape), axis=-1)  # type: ignore[no-any-return]
+    def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        return random.gumbel(size=(*shape, *self.absent.shape)).astype(np.float32)
 
-    def mode(self, outputs: Tensor) -> Array:
-        return outputs.argmax(dim=-1).numpy(force=True)
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return self.mode(outputs + noise)
+
+    def mode(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(dim=-1)
 
     def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         logs = outputs.log_softmax(dim=-1)
-        return logs.gather(-1, actions[..., None]).sum(dim=(1, 2)), -(
-            logs.exp() * logs
-        ).sum() / len(logs)
+        taken = actions[..., None] == torch.arange(logs.shape[-1], device=logs.device)
+        return torch.where(taken, logs, 0).sum(dim=(1, 2)), -(logs.exp() * logs).sum(dim=(1, 2))
 
 
 class Gaussian(Actor):
     """Means [N, size], with a spread for each entry that does not depend on the state."""
 
+    ceiling: Tensor
+
     def __init__(self, body: Body, inputs: int, size: int, log_std: float) -> None:
         super().__init__()
         self.network = Network(body, inputs, size)
         self.log_std = nn.Parameter(torch.full([size], log_std))
+        self.register_buffer("ceiling", torch.tensor(log_std), persistent=False)
         self._first_log_std = log_std
 
+    def narrow(self, share: float) -> None:
+        self.ceiling.fill_(self._first_log_std + math.log(share))
+
     def _log_std(self) -> Tensor:
-        return self.log_std.clamp(max=self._first_log_std + math.log(self.narrowing))
+        return torch.where(self.log_std <= self.ceiling, self.log_std, self.ceiling)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)  # type: ignore[no-any-return]
 
-    def sample(self, outputs: Tensor, random: np.random.Generator) -> Array:
-        noise = random.standard_normal(outputs.shape, np.float32)
-        return outputs.numpy(force=True) + np.exp(self._log_std().numpy(force=True)) * noise  # type: ignore[no-any-return]
+    def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        return random.standard_normal((*shape, len(self.log_std)), np.float32)
 
-    def mode(self, outputs: Tensor) -> Array:
-        return outputs.numpy(force=True)
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return outputs + self._log_std().exp() * noise
+
+    def mode(self, outputs: Tensor) -> Tensor:
+        return outputs
 
     def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_std = self._log_std()
         spread = (log_std + LOG_ROOT_TWO_PI).sum()
-        distance = ((actions - outputs) / log_std.exp()).square().sum(dim=-1)
-        return -0.5 * distance - spread, spread + 0.5 * len(self.log_std)
+        distance = ((actions - outputs) * (-log_std).exp()).square().sum(dim=-1)
+        return -0.5 * distance - spread, (spread + 0.5 * len(self.log_std)).expand_as(distance)
 
 
 def actor_for(actions: Actions, body: Body, inputs: int, log_std: float) -> Actor:

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rra.agents.exploration import EpsilonGreedy, count_actions, perturbed
+from rra.agents.exploration import EpsilonGreedy, count_actions
 from rra.agents.networks import Body, Critic
-from rra.agents.off_policy import Minibatch, OffPolicyAgent, OffPolicySettings, pick
-from rra.agents.optimizer import Follower, Optimizer, frozen_copy
+from rra.agents.off_policy import OffPolicyAgent, OffPolicySettings, pick
+from rra.agents.optimizer import Optimizer, follow, frozen_copy
+from rra.agents.replay import Windows
 from rra.agents.settings import real, whole, widths
 from rra.agents.spaces import Array
+from rra_kernels.capture import captured
 
 
 @dataclass(frozen=True)
@@ -32,42 +33,51 @@ class DQN(OffPolicyAgent[DQNSettings]):
     Settings = DQNSettings
 
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
-        self.critic = Critic(
-            body, inputs, self.method.bounds, count_actions(self.world.actions, "DQN")
-        )
+        self._count = count_actions(self.world.actions, "DQN")
+        self.critic = Critic(body, inputs, self.method.bounds, self._count)
         self._target = frozen_copy(self.critic)
         return {"critic": self.critic, "target": self._target}
 
     def _prepare(self) -> list[Optimizer]:
         self._optimizer = Optimizer("critic", self.critic, self.settings.max_grad_norm)
-        self._follower, self._followed_at = Follower(self._target, self.critic), 0
+        self._followed_at = 0
         return [self._optimizer]
 
-    def _greedy(self, inputs: Tensor) -> Tensor:
-        best: Tensor = self.method.score(self.critic(inputs)[0], inputs[:, None]).argmax(dim=1)
-        return best
-
-    @torch.no_grad()
-    def _act(self, states: Array) -> Array:
-        return self._greedy(self._inputs(states)).numpy(force=True)[:, None]
+    def _decide(self, inputs: Tensor) -> Tensor:
+        return self.method.score(self.critic(inputs)[0], inputs[:, None]).argmax(1, keepdim=True)
 
     def _explore(self, states: Array) -> Array:
         epsilon = self.settings.epsilon(self.steps, self._last_step)
-        return perturbed(self._act(states), epsilon, self.world.actions, self._random)
+        actions: Array = self._perturbed(states, self._random.random((len(states), 1)), epsilon)
+        return actions
 
-    def _strays(self, states: Array, actions: Array) -> Array:
-        return np.asarray(self._act(states) != actions)[:, 0]
+    @captured
+    def _perturbed(self, states: Tensor, draws: Tensor, epsilon: Tensor) -> Tensor:
+        """A draw that is below epsilon is uniform there, so it can choose the action too."""
+        uniform = (draws / epsilon * self._count).clamp(max=self._count - 1).long()
+        return torch.where(draws < epsilon, uniform, self._decide(self.normalizer(states)))
 
-    def _update(self, batch: Minibatch) -> None:
+    def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        return (self._decide(inputs) != actions)[:, 0]
+
+    def _update(self, windows: Windows) -> None:
         if self.steps - self._followed_at >= self.settings.target_update_interval:
-            self._follower.move(self._tau)
+            self._move_target()
             self._followed_at = self.steps
-        with torch.no_grad():
-            # One network chooses and the other values, so that noise is not mistaken for merit.
-            next_values = pick(
-                self._target(batch.next_inputs)[0], self._greedy(batch.next_inputs), 1
-            )
-            targets = self._targets(batch, next_values)
-            self.critic.adapt(targets, self._target)
-        taken = pick(self.critic.standardised(batch.inputs)[0], batch.actions[:, 0], 1)
-        self._optimizer.descend(self.critic.loss(taken, targets), self._learning_rate)
+        self._fit_critic(self._learning_rate, *windows)
+
+    @captured
+    def _move_target(self) -> None:
+        follow(self._target, self.critic, self._tau)
+
+    @captured
+    def _fit_critic(self, learning_rate: Tensor, *windows: Tensor) -> None:
+        batch = self._minibatch(*windows)
+        # One network chooses and the other values, so that noise is not mistaken for merit.
+        best = self._decide(batch.next_inputs)[:, 0]
+        targets = self._targets(batch, pick(self._target(batch.next_inputs)[0], best, 1))
+        self.critic.adapt(targets, self._target)
+        with torch.enable_grad():
+            taken = pick(self.critic.standardised(batch.inputs)[0], batch.actions[:, 0], 1)
+            loss = self.critic.errors(taken, targets).mean()
+        self._optimizer.descend(loss, learning_rate)

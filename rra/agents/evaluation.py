@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rra.agents.collector import Collector, Episode
 from rra.agents.spaces import Array
@@ -40,6 +39,8 @@ def margin(samples: Array) -> float:
     """Half the width of Student's 95% interval for the mean."""
     if len(samples) < 2 or not np.isfinite(samples).all():
         return math.inf
+    from scipy.special import stdtrit  # a fifth of a second, which training need not wait for
+
     return float(stdtrit(len(samples) - 1, 0.975) * samples.std(ddof=1) / math.sqrt(len(samples)))
 
 

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from rra.agents.settings import real
-from rra.agents.spaces import Actions, Array
+from rra.agents.spaces import Actions
 
 
 @dataclass(frozen=True)
@@ -20,14 +18,6 @@ class EpsilonGreedy:
         return self.exploration_initial_eps + fallen * (
             self.exploration_final_eps - self.exploration_initial_eps
         )
-
-
-def perturbed(
-    greedy: Array, epsilon: float, actions: Actions, random: np.random.Generator
-) -> Array:
-    return np.where(
-        random.random(greedy.shape) < epsilon, actions.uniform(len(greedy), random), greedy
-    )
 
 
 def count_actions(actions: Actions, learner: str) -> int:

@@ -56,6 +56,7 @@ def load(
     *,
     network: Body | None = None,
     device: str = "cpu",
+    compiled: bool | None = None,
 ) -> Agent[Any]:
     """The agent that `save` wrote to the folder.
 
@@ -71,7 +72,7 @@ def load(
         if world.fixed_size:
             settings["n_envs"] = world.fixed_size
         if learner is not QLearning:
-            settings |= {"network": network, "device": device}
+            settings |= {"network": network, "device": device, "compiled": compiled}
         objective = storage.restore_objective(record["objective"], objective)
         agent = learner(world, objective, seed=record["seed"], method=record["method"], **settings)
         agent.resume_from(record, tensors)

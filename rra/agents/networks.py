@@ -26,6 +26,20 @@ def mlp(widths: Sequence[int], activation: type[nn.Module]) -> Body:
     return make
 
 
+def outline(module: nn.Module) -> list[object] | None:
+    """All but tensors that decides what the module does, or None if it runs a user's own code."""
+    settings: list[object] = []
+    for each in module.modules():
+        if not type(each).__module__.startswith("torch.nn."):
+            return None
+        for name, value in vars(each).items():
+            if value and name.endswith("hooks") if isinstance(value, dict) else callable(value):
+                return None
+            if isinstance(value, float | int | str | tuple) and name != "training":
+                settings.append(value)
+    return settings
+
+
 class Network(nn.Module):
     """A body, and a last layer whose outputs start near 0."""
 
@@ -87,12 +101,11 @@ class Critic(nn.Module):
         values = torch.addcmul(self.shift, self.scale, self.standardised(inputs, twins))
         return values.clamp(self.bounds[0], self.bounds[1]) if self._bounded else values
 
-    def loss(self, standardised: Tensor, targets: Tensor) -> Tensor:
-        """Squared error, as only that learns a mean. Infinite targets are left out."""
+    def errors(self, standardised: Tensor, targets: Tensor) -> Tensor:
+        """Squared, as only that learns a mean. Infinite targets are left out."""
         wanted = (targets - self.shift) / self.scale.clamp(min=1e-30)
-        return torch.where(targets.isinf(), 0, standardised - wanted).square().mean()
+        return torch.where(targets.isinf(), 0, standardised - wanted).square()
 
-    @torch.no_grad()
     def adapt(self, targets: Tensor, *followers: "Critic") -> None:
         """Follows the scale of `targets` [N, statistics], and takes any target networks along."""
         known = targets.isfinite()
@@ -103,9 +116,10 @@ class Critic(nn.Module):
         mean, square = self.moments
         scale = (square - 0.9 * mean.square()).sqrt().float()  # never far below the mean's size
         drift = (scale - self.scale).abs() + 0.5 * (mean - self.shift).abs()
-        if (drift > 0.2 * self.scale).any():
-            for critic in (*followers, self):
-                critic._rescale(mean.float(), scale)
+        moved = (drift > 0.2 * self.scale).any()
+        new = torch.where(moved, mean.float(), self.shift), torch.where(moved, scale, self.scale)
+        for critic in (*followers, self):
+            critic._rescale(*new)
 
     def _rescale(self, shift: Tensor, scale: Tensor) -> None:
         settled = (self.scale > 0) & (scale > 0)

@@ -1,49 +1,48 @@
 """Scales a network's inputs by what has been seen in training."""
 
+import math
 from collections.abc import Sequence
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from rra.agents.spaces import Array
 from rra.targets.channels import Scaling
 
 _CLIP = 10.0
 
 
 class Normalizer:
-    def __init__(self, scalings: Sequence[Scaling]) -> None:
-        self._scalings = np.array(scalings)
+    def __init__(self, scalings: Sequence[Scaling], device: torch.device) -> None:
+        self.size, self._scalings = len(scalings), torch.tensor(scalings, device=device)
+        zeros = torch.zeros(self.size, dtype=torch.float64, device=device)
         names = "mean", "squares", "largest"
-        self.seen = {"count": np.zeros(()), **{name: np.zeros(len(scalings)) for name in names}}
+        self.seen = {"count": zeros.sum(), **{name: zeros.clone() for name in names}}
         """`squares` is the sum of squared distances from the mean."""
+        self._shift, self._factor = zeros.float(), zeros.float()
+        self._clip = torch.where(self._scalings == Scaling.NONE, math.inf, _CLIP).float()
         self.refresh()
 
-    def __call__(self, states: Array) -> Array:
-        scaled = (states - self._shift) * self._factor
-        return np.asarray(np.minimum(np.maximum(scaled, -self._clip), self._clip))
+    def __call__(self, states: Tensor) -> Tensor:
+        return ((states - self._shift) * self._factor).clamp(-self._clip, self._clip)
 
-    def update(self, states: Array) -> None:
-        if not len(states):
-            return
-        seen, mean = self.seen, states.mean(axis=0, dtype=float)
-        count, gap = seen["count"] + len(states), mean - seen["mean"]
-        between = gap**2 * seen["count"] * len(states) / count
-        self.seen = {
-            "count": np.asarray(count),
-            "mean": seen["mean"] + gap * len(states) / count,
-            "squares": seen["squares"] + ((states - mean) ** 2).sum(axis=0) + between,
-            "largest": np.maximum(seen["largest"], np.abs(states).max(axis=0)),
-        }
+    def update(self, states: Tensor, real: Tensor) -> None:
+        """With those of the `states` [N, size] that are `real` [N]."""
+        count, mean, squares, largest = self.seen.values()
+        gaps = torch.where(real[:, None], states - mean, 0)
+        count += real.sum()
+        move = gaps.sum(dim=0) / count.clamp(min=1)
+        mean += move
+        squares += (gaps * (gaps - move)).sum(dim=0)
+        largest.clamp_(min=torch.where(real[:, None], states.abs(), 0).amax(dim=0))
         self.refresh()
 
     def refresh(self) -> None:
-        seen, standardised = self.seen, self._scalings == Scaling.STANDARDISE
-        spread = np.sqrt(seen["squares"] / np.maximum(seen["count"], 1))
+        count, mean, squares, largest = self.seen.values()
+        standardised = self._scalings == Scaling.STANDARDISE
+        spread = (squares.clamp(min=0) / count.clamp(min=1)).sqrt()
         # The floor is relative, since returns of 1e-4 are as good an input as prices of 1e4.
-        spread = np.maximum(spread, 1e-5 * seen["largest"])
-        size = np.where(
-            standardised, spread, seen["largest"] / 2 * (self._scalings == Scaling.BY_LARGEST)
-        )
-        self._shift = (seen["mean"] * standardised).astype(np.float32)
-        self._factor = (1 / np.where(size > 1e-30, size, 1)).astype(np.float32)
-        self._clip = np.where(self._scalings == Scaling.NONE, np.inf, _CLIP).astype(np.float32)
+        spread = spread.clamp(min=1e-5 * largest)
+        by_largest = largest / 2 * (self._scalings == Scaling.BY_LARGEST)
+        size = torch.where(standardised, spread, by_largest)
+        self._shift.copy_(mean * standardised)
+        self._factor.copy_(1 / torch.where(size > 1e-30, size, 1))

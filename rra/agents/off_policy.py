@@ -4,18 +4,18 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rra.agents.collector import Collector
 from rra.agents.deep import DeepAgent, DeepSettings
-from rra.agents.replay import Replay
+from rra.agents.replay import Replay, Windows
 from rra.agents.settings import real, whole, widths
 from rra.agents.spaces import Array
+from rra_kernels.capture import forget
 
 _MOST_IMPATIENCE = 0.1
-_NORMALIZER_PERIOD = 64  # steps of each environment
+_REFRESH_PERIOD = 64  # updates
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class OffPolicySettings(DeepSettings):
 
 
 class Minibatch(NamedTuple):
-    """`Windows`, as tensors and with the states normalised."""
+    """`Windows`, each as its normalised first and last states, and the signals between them."""
 
     inputs: Tensor
     actions: Tensor
@@ -64,11 +64,11 @@ class OffPolicyAgent(DeepAgent[S]):
     def _explore(self, states: Array) -> Array: ...
 
     @abstractmethod
-    def _update(self, batch: Minibatch) -> None: ...
+    def _update(self, windows: Windows) -> None: ...
 
-    def _strays(self, states: Array, actions: Array) -> Array:
+    def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
         """Which old actions the policy would not take. What followed those says nothing of it."""
-        return np.zeros(len(states), bool)
+        return torch.zeros_like(actions[:, 0], dtype=torch.bool)
 
     @property
     def _tau(self) -> float:
@@ -76,50 +76,61 @@ class OffPolicyAgent(DeepAgent[S]):
         usual = 0.005 if max(self.method.discounts) < 1 else 0.05
         return usual if self.settings.tau is None else self.settings.tau
 
+    def _minibatch(self, *windows: Tensor) -> Minibatch:
+        states, actions, signals, terminated, truncated, last = windows
+        inputs, last, count = self.normalizer(states), last.clone(), last.shape[1]
+        if len(last) > 1:
+            strays = self._strays(inputs[1:-1].flatten(0, 1), actions[1:].flatten(0, 1))
+            last[:-1] |= strays.view(-1, count)
+        ends = last.float().argmax(dim=0) * count + torch.arange(count, device=self.device)
+        after = inputs[1:].flatten(0, 1)[ends], truncated.flatten()[ends]
+        return Minibatch(inputs[0], actions[0], signals, terminated, last, *after)
+
     def _targets(self, batch: Minibatch, next_values: Tensor) -> Tensor:
         next_values = self.method.at_time_limit(next_values, batch.timed_out)
         return self.method.targets(batch.signals, **batch.recursion(next_values))[0]
 
     def _on_interruption(self) -> None:
-        self._follows_on = False
-        self._unseen: list[Array] = []
+        if self._replay is not None:
+            self._replay.cut()
 
     def _round(self, collector: Collector, most: int) -> None:
         settings, before = self.settings, self.steps
-        if self._replay is None:
-            self._replay = Replay(settings.buffer_size, collector.size)
-        with torch.no_grad():
-            for _ in range(min(settings.train_freq, most)):
-                if self.steps < settings.learning_starts:
-                    actions = self.world.actions.uniform(collector.size, self._random)
-                else:
-                    actions = self._explore(collector.states)
-                step = self._step(collector, actions)
-                self._replay.add(step, self._follows_on)
-                self._follows_on = True
-                self._unseen.append(step.states[step.real])
-        if len(self._unseen) >= _NORMALIZER_PERIOD or not self._updates:
-            self.normalizer.update(np.concatenate(self._unseen))
-            self.method.refresh(self._tracker)
-            # Where a gain can always be had later, no action looks better than another.
-            self.method.impatience = round(_MOST_IMPATIENCE * self._easing, 2)
-            self._unseen = []
+        for _ in range(min(settings.train_freq, most)):
+            if self.steps < settings.learning_starts:
+                actions = self.world.actions.uniform(collector.size, self._random)
+            else:
+                actions = self._explore(collector.states)
+            step = self._step(collector, actions)
+            if self._replay is None:
+                self._replay = Replay(settings.buffer_size, settings.n_steps, step)
+            self._replay.add(step)
+            self._note_states(step.states, step.real)
         # A loaded agent has an empty replay: its first few steps are no diet to train on.
         enough = min(settings.learning_starts, settings.buffer_size // 2)
-        if self.steps < settings.learning_starts or len(self._replay) < enough:
-            return
-        updates = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
+        if self.steps >= settings.learning_starts and self._replay and len(self._replay) >= enough:
+            count = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
+            self._train(lambda: self._replay_steps(count))
+
+    def _replay_steps(self, updates: int) -> None:
+        assert self._replay is not None
         for _ in range(updates):
-            windows = self._replay.sample(
-                settings.batch_size, settings.n_steps, self._random, self._strays
-            )
-            states = self.normalizer(windows.states), self.normalizer(windows.next_states)
-            windows = windows._replace(states=states[0], next_states=states[1])
+            if self._updates % _REFRESH_PERIOD == 0:
+                self._refresh()
             self._updates += 1
-            with self._training():
-                self._update(Minibatch(*map(self._tensor, windows)))
+            self._update(self._replay.sample(self.settings.batch_size, self._random))
+
+    def _refresh(self) -> None:
+        self.method.refresh(self._tracker)
+        # Where a gain can always be had later, no action looks better than another.
+        impatience = round(_MOST_IMPATIENCE * self._easing, 2)
+        if impatience != self.method.impatience:
+            self.method.impatience = impatience
+            forget(self)
 
 
 def pick(values: Tensor, index: Tensor, dim: int) -> Tensor:
     """Whole statistics: along `dim`, the entry at `index`, which lacks that axis and the last."""
-    return values.take_along_dim(index.unsqueeze(dim)[..., None], dim).squeeze(dim)
+    places = torch.arange(values.shape[dim], device=values.device)
+    chosen = index.unsqueeze(dim)[..., None] == places.view(-1, *[1] * (values.ndim - 1 - dim))
+    return torch.where(chosen, values, 0).sum(dim)

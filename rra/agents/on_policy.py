@@ -1,20 +1,22 @@
 """Rollouts and advantages, for the learners that improve on their own latest steps."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rra.agents.collector import Collector, Transition
+from rra.agents.collector import Collector, Transition, room_for
 from rra.agents.deep import DeepAgent, DeepSettings
 from rra.agents.distributions import actor_for
 from rra.agents.networks import Body, Critic
 from rra.agents.optimizer import Optimizer
 from rra.agents.settings import real, whole
 from rra.agents.spaces import Array
+from rra_kernels.capture import captured
 
 _NARROWEST = 0.06  # of the first spread: below this, small steps of the mean are leaps
 
@@ -33,6 +35,8 @@ class OnPolicySettings(DeepSettings):
 
 
 class Samples(NamedTuple):
+    """A rollout's steps, of which those that are not real mean nothing."""
+
     inputs: Tensor
     actions: Tensor
     advantages: Tensor
@@ -43,8 +47,11 @@ S = TypeVar("S", bound=OnPolicySettings)
 
 
 class OnPolicyAgent(DeepAgent[S]):
+    """A rollout always has room for `n_steps`, so that a short one compiles nothing new."""
+
     _activation = nn.Tanh
     _on_policy = True
+    _rollout: Transition | None = None
 
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
         self.actor = actor_for(self.world.actions, body, inputs, self.settings.log_std_init)
@@ -52,66 +59,92 @@ class OnPolicyAgent(DeepAgent[S]):
         return {"actor": self.actor, "critic": self.critic}
 
     def _prepare(self) -> list[Optimizer]:
+        count, actions = self.settings.n_steps * self.settings.n_envs, self.world.actions
+        empty = self.critic.shift.new_empty
+        self._samples = Samples(
+            empty(count, self.normalizer.size),
+            empty(count, actions.size, dtype=torch.int64 if actions.discrete else None),
+            empty(count),
+            empty(count, self.method.width),
+        )
         self._optimizer = Optimizer("actor-critic", self.networks, self.settings.max_grad_norm)
         return [self._optimizer]
 
-    @torch.no_grad()
-    def _act(self, states: Array) -> Array:
-        return self.actor.mode(self.actor(self._inputs(states)))
+    def _decide(self, inputs: Tensor) -> Tensor:
+        return self.actor.mode(self.actor(inputs))
+
+    @captured
+    def _explore(self, states: Tensor, noise: Tensor) -> Tensor:
+        return self.actor.sample(self.actor(self.normalizer(states)), noise)
 
     @abstractmethod
-    def _improve(self, samples: Samples) -> None: ...
+    def _improve(self, real: Array) -> None:
+        """Learns from the `_samples` at which `real` is set."""
 
-    def _descend(self, gain: Tensor, entropy: Tensor, samples: Samples) -> None:
-        """One step up the policy's `gain`, and down the critic's error."""
-        error = self.critic.loss(self.critic.standardised(samples.inputs)[0, :, 0], samples.targets)
-        loss = self.settings.vf_coef * error - gain - self.settings.ent_coef * entropy
-        self._optimizer.descend(loss, self._learning_rate)
+    def _loss(self, samples: Samples, weights: Tensor, gains: Callable[[Tensor], Tensor]) -> Tensor:
+        """`gains` takes the actions' log probabilities, and the `weights` add up to 1."""
+        with torch.enable_grad():
+            logs, entropies = self.actor.judge(self.actor(samples.inputs), samples.actions)
+            predicted = self.critic.standardised(samples.inputs)[0, :, 0]
+            errors = self.critic.errors(predicted, samples.targets).mean(dim=1)
+            losses = self.settings.vf_coef * errors - gains(logs)
+            if self.settings.ent_coef:
+                losses = losses - self.settings.ent_coef * entropies
+            return (losses * weights).sum()
 
     def _round(self, collector: Collector, most: int) -> None:
-        untried = not self.normalizer.seen["count"]
-        self.actor.narrowing = max(self._annealed, _NARROWEST)
-        self._tracker.easing = self._easing
-        steps, inputs = [], []
-        with torch.no_grad():
-            for _ in range(min(self.settings.n_steps, most)):
-                if untried:
-                    self.normalizer.update(collector.states)
-                inputs.append(self._inputs(collector.states))
-                actions = self.actor.sample(self.actor(inputs[-1]), self._random)
-                steps.append(self._step(collector, actions))
-            rollout = Transition(*map(np.stack, zip(*steps, strict=True)))
-            samples = self._assess(rollout, torch.stack(inputs))
-        if len(samples.inputs):
-            with self._training():
-                self._improve(samples)
+        untried = not self.steps
+        self.actor.narrow(max(self._annealed, _NARROWEST))
+        self._tracker.easing[...] = self._easing
+        length = min(self.settings.n_steps, most)
+        rollout = self._roll_out(collector, length)
+        if untried:  # a new policy hardly depends on its inputs, so their scale may change under it
+            self._note_states(rollout.states, rollout.real)
+        self.method.refresh(self._tracker)
+        self._assess(float(length), *rollout)
+        if rollout.real.any():
+            self._train(lambda: self._improve(rollout.real.ravel()))
         if not untried:
-            self.normalizer.update(rollout.states[rollout.real])
+            self._note_states(rollout.states, rollout.real)
 
-    def _assess(self, rollout: Transition, inputs: Tensor) -> Samples:
+    def _roll_out(self, collector: Collector, length: int) -> Transition:
+        for row, noise in enumerate(self.actor.noise((length, collector.size), self._random)):
+            step = self._step(collector, self._explore(collector.states, noise))
+            if self._rollout is None:
+                self._rollout = room_for(step, self.settings.n_steps)
+            for stored, values in zip(self._rollout, step, strict=False):
+                stored[row] = values
+        assert self._rollout is not None
+        self._rollout.real[length:] = False
+        return self._rollout
+
+    @captured
+    def _assess(self, length: Tensor, *rollout: Tensor) -> None:
         def values_at(inputs: Tensor) -> Tensor:
             return self.critic(inputs.flatten(0, 1)).view(*inputs.shape[:2], -1)  # type: ignore[no-any-return]
 
-        self.method.refresh(self._tracker)
-        truncated, real = self._tensor(rollout.truncated), self._tensor(rollout.real)
+        states, actions, signals, next_states, terminated, truncated, real = rollout
+        inputs, rows = self.normalizer(states), torch.arange(len(real), device=self.device)
         advantages, targets = self.method.advantages(
-            self._tensor(rollout.signals),
+            signals,
             values_at(inputs),
             inputs,
             next_values=self.method.at_time_limit(
-                values_at(self._inputs(rollout.next_states)), truncated
+                values_at(self.normalizer(next_states)), truncated
             ),
-            terminated=self._tensor(rollout.terminated),
-            truncated=truncated,
+            terminated=terminated,
+            truncated=truncated | (rows[:, None] + 1 == length),
             lam=self.settings.gae_lambda,
         )
-        self.critic.adapt(targets[real])
-        return Samples(
-            inputs[real], self._tensor(rollout.actions)[real], advantages[real], targets[real]
-        )
+        targets = torch.where(real[..., None], targets, math.inf)
+        self.critic.adapt(targets.flatten(0, 1))
+        found = inputs, actions, _standardised(advantages, real), targets
+        for held, values in zip(self._samples, found, strict=True):
+            held.copy_(values.flatten(0, 1))
 
 
-def standardised(advantages: Tensor) -> Tensor:
+def _standardised(advantages: Tensor, real: Tensor) -> Tensor:
     """With no epsilon of a set size: advantages may be as small as a day's return."""
-    centred = advantages.double() - advantages.double().mean()
-    return (centred / centred.square().mean().sqrt().clamp(min=1e-30)).float()
+    advantages, count = torch.where(real, advantages.double(), 0), real.sum().clamp(min=1)
+    centred = torch.where(real, advantages - advantages.sum() / count, 0)
+    return (centred / (centred.square().sum() / count).sqrt().clamp(min=1e-30)).float()

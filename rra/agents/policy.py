@@ -16,7 +16,10 @@ class Policy:
     """Deterministic. It carries the running statistic of one episode, or of a batch of them."""
 
     def __init__(
-        self, world: World, act: Callable[[Array], Array], tracker: Callable[[int], Tracker]
+        self,
+        world: World,
+        act: Callable[[Array], Array],
+        tracker: Callable[[int, Tracker | None], Tracker],
     ) -> None:
         self._world, self._act, self._new_tracker = world, act, tracker
         self._tracker: Tracker | None = None
@@ -39,7 +42,7 @@ class Policy:
             if not np.isfinite(values).all():
                 raise ValueError(f"the {name} holds NaN or infinity")
         if reward is None:
-            self._tracker = self._new_tracker(len(observations))
+            self._tracker = self._new_tracker(len(observations), self._tracker)
         elif self._tracker is None:
             raise ValueError("an episode's first call must have reward=None")
         else:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rra.agents.agent import Agent, prefixed, under
 from rra.agents.collector import Collector, TrainingError
-from rra.agents.exploration import EpsilonGreedy, count_actions, perturbed
+from rra.agents.exploration import EpsilonGreedy, count_actions
 from rra.agents.settings import Settings, real, whole
 from rra.agents.spaces import Array
 
@@ -75,8 +75,9 @@ class QLearning(Agent[QLearningSettings]):
 
     def _greedy(self, rows: Array, states: Array) -> Array:
         tried = self._table["visits"][rows] > 0
+        given = self._table["values"][rows], states[:, None]
+        scores = self.method.score(*map(torch.from_numpy, given)).numpy()
         with np.errstate(invalid="ignore"):
-            scores = self.method.score(self._table["values"][rows], states[:, None])
             scores = np.where(tried & ~np.isnan(scores), scores, -np.inf)
             best = scores.max(axis=1, keepdims=True)
             tied = tried & ((scores == best) | (scores >= best - _TIE * np.abs(best)))
@@ -92,9 +93,9 @@ class QLearning(Agent[QLearningSettings]):
             untried.any(axis=1), untried.argmax(axis=1), self._greedy(rows, collector.states)
         )
         epsilon = self.settings.epsilon(self.steps, self._last_step)
-        step = self._step(
-            collector, perturbed(actions[:, None], epsilon, self.world.actions, self._random)
-        )
+        explores = self._random.random((collector.size, 1)) < epsilon
+        uniform = self.world.actions.uniform(collector.size, self._random)
+        step = self._step(collector, np.where(explores, uniform, actions[:, None]))
         self.method.refresh(self._tracker)
 
         next_rows = self._find_or_add(step.next_states)

@@ -1,81 +1,93 @@
-"""A ring of past steps, sampled as windows of consecutive ones."""
+"""A ring of past steps for each environment, sampled as windows of consecutive ones.
 
-from collections.abc import Callable
+A step's next state is the state of the row after it, so each is stored once. Where an episode is
+cut short, and after the newest step, that row holds a state and no step.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor, from_numpy
 
-from rra.agents.collector import Transition
+from rra.agents.collector import Transition, room_for
 from rra.agents.spaces import Array
+from rra_kernels.capture import captured
 
-Strays = Callable[[Array, Array], Array]
+_SPARE_ROWS = 3  # so that the newest step always outlives the rows written after it
 
 
 class Windows(NamedTuple):
-    """N windows of up to n steps, each within one episode."""
+    """N windows of n steps, [n, N, ...]. What comes after a window's `last` step means nothing."""
 
     states: Array
+    """[n + 1, N, size]"""
     actions: Array
     signals: Array
-    """[n, N, C]"""
     terminated: Array
-    """[n, N]"""
+    truncated: Array
     last: Array
-    """[n, N], True at each window's last step."""
-    next_states: Array
-    """After the last step."""
-    timed_out: Array
-    """Whether the last step was truncated."""
 
 
 class Replay:
-    def __init__(self, capacity: int, n_envs: int) -> None:
-        self._rows, self._lanes = max(capacity // n_envs, 2), n_envs
-        self._stored: Transition | None = None
-        self._added = 0
-        self._breaks = np.zeros(self._rows, bool)  # rows that the next one does not follow on from
+    def __init__(self, capacity: int, window: int, example: Transition) -> None:
+        self._lanes, self._window = len(example.real), window
+        rows = max(capacity // self._lanes, 1) + _SPARE_ROWS
+        stored = room_for(example._replace(next_states=example.states[:, :0]), rows)
+        self._size = rows * self._lanes
+        self._stored = Transition(*(x.reshape(self._size, *x.shape[2:]) for x in stored))
+        """Row by row, so that memory is touched as it fills. `real` marks the steps."""
+        self._heads = np.arange(self._lanes)
+        self._reach, self._added = np.zeros((), int), 0
 
     def __len__(self) -> int:
-        return min(self._added, self._rows) * self._lanes
+        return min(self._added, self._size)
 
-    def add(self, step: Transition, follows_on: bool = True) -> None:
-        if self._stored is None:
-            dtypes = (np.float32 if x.dtype == np.float64 else x.dtype for x in step)
-            # Zeros cost no memory until they are written.
-            self._stored = Transition(
-                *map(np.zeros, ((self._rows, *x.shape) for x in step), dtypes)
-            )
-        row = self._added % self._rows
-        for stored, values in zip(self._stored, step, strict=True):
-            stored[row] = values
-        self._breaks[row - 1], self._breaks[row] = not follows_on, True
-        self._added += 1
+    def add(self, step: Transition) -> None:
+        self._add(*step)
+        self._added += self._lanes
 
-    def sample(
-        self, count: int, length: int, random: np.random.Generator, strays: Strays | None = None
-    ) -> Windows:
-        """A window also stops before an action of which `strays(states, actions)` is true."""
-        assert self._stored is not None
-        stored = self._stored
-        drawn = random.integers(len(self), size=count)
-        while len(filler := np.flatnonzero(~stored.real.reshape(-1)[drawn])):
-            drawn[filler] = random.integers(len(self), size=len(filler))
-        first, lanes = np.divmod(drawn, self._lanes)
-        rows = (first + np.arange(length)[:, None]) % self._rows
-        terminated = stored.terminated[rows, lanes]
-        last = terminated | stored.truncated[rows, lanes] | self._breaks[rows]
-        last[-1] = True
-        if strays and (going_on := ~last).any():
-            step, window = np.nonzero(going_on)
-            later = rows[step + 1, window], lanes[window]
-            last[going_on] = strays(stored.states[later], stored.actions[later])
-        end = (first + last.argmax(axis=0)) % self._rows
-        return Windows(
-            stored.states[first, lanes],
-            stored.actions[first, lanes],
-            stored.signals[rows, lanes],
-            terminated,
+    @captured
+    def _add(self, *step: Tensor) -> None:
+        *_, next_states, terminated, truncated, real = step
+        heads, after = from_numpy(self._heads), self._after(from_numpy(self._heads), 1)
+        for stored, values in zip(map(from_numpy, self._stored), step, strict=True):
+            if values is not next_states:
+                stored[heads] = values.to(stored.dtype)
+        from_numpy(self._stored.states)[after] = next_states
+        from_numpy(self._stored.real)[after] = torch.zeros_like(real)
+        from_numpy(self._reach).clamp_(min=heads.amax() + 1)
+        heads.copy_(self._after(heads, real * (1 + (truncated & ~terminated))))
+
+    def cut(self) -> None:
+        """The next steps do not follow on from the last."""
+        self._stored.real[self._heads] = False
+        heads = from_numpy(self._heads)
+        heads.copy_(self._after(heads, 1))
+
+    def _after(self, places: Tensor, rows: Tensor | int) -> Tensor:
+        return (places + rows * self._lanes).fmod(self._size)
+
+    def sample(self, count: int, random: np.random.Generator) -> Windows:
+        """The next sample overwrites this one."""
+        reach, real = self._reach.item(), self._stored.real
+        drawn = (random.random(count) * reach).astype(int)  # `integers` takes five times as long
+        while len(again := (~real[drawn]).nonzero()[0]):
+            drawn[again] = random.random(len(again)) * reach
+        return Windows(*self._gather(drawn))
+
+    @captured
+    def _gather(self, first: Tensor) -> tuple[Tensor, ...]:
+        states, actions, signals, _, terminated, truncated, real = map(from_numpy, self._stored)
+        places = self._after(first, torch.arange(self._window + 1)[:, None])
+        steps = places[:-1]
+        last = terminated[steps] | ~real[places[1:]]
+        last[-1].fill_(True)
+        return (
+            states[places],
+            actions[steps],
+            signals[steps],
+            terminated[steps],
+            truncated[steps],
             last,
-            stored.next_states[end, lanes],
-            stored.truncated[end, lanes],
         )

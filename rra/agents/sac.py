@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,10 +17,12 @@ from rra.agents.distributions import LOG_ROOT_TWO_PI
 from rra.agents.exploration import count_actions
 from rra.agents.networks import Body, Critic, Network
 from rra.agents.off_policy import Minibatch, OffPolicyAgent, OffPolicySettings, pick
-from rra.agents.optimizer import Follower, Optimizer, frozen_copy
+from rra.agents.optimizer import Optimizer, follow, frozen_copy
+from rra.agents.replay import Windows
 from rra.agents.settings import real
 from rra.agents.spaces import Array
 from rra.algebra.builtins import dsum
+from rra_kernels.capture import captured
 
 _ENTROPY_DISCOUNT = 0.99  # where the objective has none
 _TEMPERATURE_RATE = 3e-3
@@ -75,52 +78,56 @@ class SAC(OffPolicyAgent[SACSettings]):
         self._actor_optimizer = Optimizer("actor", self.actor)
         self._critic_optimizer = Optimizer("critic", self.critic)
         self._temperature_optimizer = Optimizer("temperature", self._temperature)
-        self._follower = Follower(self._target, self.critic)
         return [self._actor_optimizer, self._critic_optimizer, self._temperature_optimizer]
 
-    @torch.no_grad()
-    def _act(self, states: Array) -> Array:
-        outputs: Tensor = self.actor(self._inputs(states))
-        discrete = self.world.actions.discrete
-        return (
-            outputs.argmax(1, keepdim=True) if discrete else outputs.chunk(2, 1)[0].tanh()
-        ).numpy(force=True)
+    def _noise(self, *shape: int) -> Array:
+        """For continuous actions."""
+        actions = self.world.actions
+        return self._random.standard_normal(
+            (*shape, actions.size * (not actions.discrete)), np.float32
+        )
+
+    def _decide(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.actor(inputs)
+        if self.world.actions.discrete:
+            return outputs.argmax(1, keepdim=True)
+        return outputs.chunk(2, 1)[0].tanh()
 
     def _explore(self, states: Array) -> Array:
-        options = self._options(self._inputs(states))
+        drawn: Array = self._draw(states, self._noise(len(states)))
         if self.world.actions.discrete:
-            noisy = options.logs.numpy(force=True) + self._random.gumbel(size=options.logs.shape)
-            return noisy.argmax(axis=1, keepdims=True)  # type: ignore[no-any-return]
-        return options.critic_inputs[:, states.shape[1] :].numpy(force=True)
+            return (drawn + self._random.gumbel(size=drawn.shape)).argmax(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return drawn
 
-    def _options(self, inputs: Tensor) -> Options:
+    @captured
+    def _draw(self, states: Tensor, noise: Tensor) -> Tensor:
+        """Continuous actions, or the log probabilities of discrete ones."""
+        options = self._options(self.normalizer(states), noise)
+        if self.world.actions.discrete:
+            return options.logs
+        return options.critic_inputs[:, states.shape[1] :]
+
+    def _options(self, inputs: Tensor, noise: Tensor) -> Options:
         outputs = self.actor(inputs)
         if self.world.actions.discrete:
             logs = outputs.log_softmax(dim=1)
             return Options(inputs, logs.exp(), logs)
         mean, log_std = outputs.chunk(2, dim=1)
-        log_std, noise = (
-            log_std.clamp(-10, 2),
-            self._tensor(self._random.standard_normal(mean.shape)),
-        )
+        log_std = log_std.clamp(-10, 2)
         drawn = mean + log_std.exp() * noise
         squeeze = 2 * (math.log(2) - drawn - nn.functional.softplus(-2 * drawn))  # log(1 - tanh^2)
-        logs = -(0.5 * noise.square() + log_std + LOG_ROOT_TWO_PI + squeeze).sum(
-            dim=1, keepdim=True
-        )
+        logs = -(0.5 * noise.square() + log_std + LOG_ROOT_TWO_PI + squeeze).sum(1, keepdim=True)
         return Options(torch.cat([inputs, drawn.tanh()], dim=1), torch.ones_like(logs), logs)
 
-    def _soft_scores(self, values: Tensor, inputs: Tensor, temperature: float) -> Tensor:
-        scores: Tensor = self.method.score(values[..., :-1], inputs[:, None])
-        return scores + temperature * values[..., -1]
+    def _soft_scores(self, values: Tensor, inputs: Tensor, temperature: Tensor | float) -> Tensor:
+        return self.method.score(values[..., :-1], inputs[:, None]) + temperature * values[..., -1]
 
-    def _soft_targets(self, batch: Minibatch, temperature: float) -> Tensor:
+    def _soft_targets(self, batch: Minibatch, noise: Tensor, temperature: Tensor | float) -> Tensor:
         """From the next options' mean statistic, each taken whole from the more wary twin."""
-        options = self._options(batch.next_inputs)
+        options = self._options(batch.next_inputs, noise)
         twins = self._target(options.critic_inputs)
-        values = pick(
-            twins, self._soft_scores(twins, batch.next_inputs, temperature).argmin(dim=0), 0
-        )
+        wary = self._soft_scores(twins, batch.next_inputs, temperature).argmin(dim=0)
+        values = pick(twins, wary, 0)
         values[..., -1] -= options.logs
         expected = (options.shares[..., None] * values).sum(dim=1)
         gamma = max(self.method.discounts)
@@ -131,35 +138,41 @@ class SAC(OffPolicyAgent[SACSettings]):
         )
         return torch.cat([self._targets(batch, expected[:, :-1]), entropy[0]], dim=1)
 
-    def _update(self, batch: Minibatch) -> None:
-        unit, log = self._temperature.get_buffer("unit"), self._temperature.get_parameter("log")
-        fixed = self.settings.ent_coef
-        with torch.no_grad():
-            temperature = float(unit * log.exp()) if fixed is None else fixed
-            targets = self._soft_targets(batch, temperature)
-            self.critic.adapt(targets, self._target)
-            if not unit:
-                scores = self.method.score(targets[:, :-1], batch.inputs).nan_to_num(0, 0, 0)
-                unit.fill_(0.1 * scores.square().mean().sqrt())
-
+    def _critic_loss(self, batch: Minibatch, targets: Tensor) -> Tensor:
         if self.world.actions.discrete:
             taken = pick(self.critic.standardised(batch.inputs), batch.actions.T, 2)
         else:
-            taken = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))[
-                :, :, 0
-            ]
-        self._critic_optimizer.descend(self.critic.loss(taken, targets), self._learning_rate)
+            taken = self.critic.standardised(torch.cat([batch.inputs, batch.actions], 1))[:, :, 0]
+        return self.critic.errors(taken, targets).mean()
 
-        options = self._options(batch.inputs)
-        scores = self._soft_scores(self.critic(options.critic_inputs), batch.inputs, temperature)
-        gain = options.shares * (scores.amin(dim=0) - temperature * options.logs)
-        self._actor_optimizer.descend(
-            -gain.sum(dim=1).mean() / (float(unit) or 1), self._learning_rate
-        )
+    def _update(self, windows: Windows) -> None:
+        self._fit(self._learning_rate, self._noise(2, self.settings.batch_size), *windows)
 
-        if fixed is None and unit:
-            entropy = -(options.shares * options.logs).sum(dim=1).mean().detach()
-            self._temperature_optimizer.descend(
-                log * (entropy - self._target_entropy), _TEMPERATURE_RATE
+    @captured
+    def _fit(self, learning_rate: Tensor, noise: Tensor, *windows: Tensor) -> None:
+        unit, log = self._temperature.get_buffer("unit"), self._temperature.get_parameter("log")
+        batch, fixed = self._minibatch(*windows), self.settings.ent_coef
+        temperature = unit * log.exp() if fixed is None else fixed
+        targets = self._soft_targets(batch, noise[0], temperature)
+        self.critic.adapt(targets, self._target)
+        sizes = self.method.score(targets[:, :-1], batch.inputs).nan_to_num(0, 0, 0)
+        unit.copy_(torch.where(unit == 0, 0.1 * sizes.square().mean().sqrt(), unit))
+        with torch.enable_grad():
+            loss = self._critic_loss(batch, targets)
+        self._critic_optimizer.descend(loss, learning_rate)
+
+        with torch.enable_grad():
+            options = self._options(batch.inputs, noise[1])
+            scores = self._soft_scores(
+                self.critic(options.critic_inputs), batch.inputs, temperature
             )
-        self._follower.move(self._tau)
+            gain = options.shares * (scores.amin(dim=0) - temperature * options.logs)
+            loss = -gain.sum(dim=1).mean() / torch.where(unit == 0, 1, unit)
+        self._actor_optimizer.descend(loss, learning_rate)
+
+        if fixed is None:
+            excess = -(options.shares * options.logs).sum(dim=1).mean() - self._target_entropy
+            with torch.enable_grad():
+                loss = log * torch.where(unit == 0, 0, excess)
+            self._temperature_optimizer.descend(loss, _TEMPERATURE_RATE)
+        follow(self._target, self.critic, self._tau)

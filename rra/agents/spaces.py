@@ -67,6 +67,9 @@ class Observations:
                 else [Scaling.STANDARDISE] * len(part.low)
             )
         ]
+        (first, *others) = self.parts
+        is_plain = not (others or first.path or first.discrete)
+        self._plain_shape = (len(first.low),) if is_plain else None
 
     def is_single(self, observation: Any) -> bool:
         """Whether this is one observation, rather than a vector environment's batch of them."""
@@ -75,9 +78,16 @@ class Observations:
 
     def of_batch(self, batch: Any) -> Array:
         """[N, size], from a vector environment's observation."""
+        if (
+            self._plain_shape
+            and (values := np.array(batch, np.float32)).shape[1:] == self._plain_shape
+        ):
+            return values
         return self._join([reduce(getitem, part.path, batch) for part in self.parts])
 
     def of_list(self, singles: Sequence[Any]) -> Array:
+        if self._plain_shape:
+            return self.of_batch(singles)
         return self._join([[reduce(getitem, part.path, x) for x in singles] for part in self.parts])
 
     def _join(self, batches: list[Any]) -> Array:
@@ -118,6 +128,8 @@ class Actions:
         ranged = np.isfinite(self._low) & np.isfinite(self._high)
         self._bounded = bool(ranged.all())
         low, high = np.where(ranged, self._low, -1), np.where(ranged, self._high, 1)
+        self._dtype, self._shape = np.dtype(part.dtype), (-1, *part.shape)
+        self._first = self._low.astype(np.int64) if self.discrete else None
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
 
     def require_bounds(self, learner: str) -> None:
@@ -129,13 +141,13 @@ class Actions:
 
     def for_environment(self, actions: Array) -> Array:
         if self.discrete:
-            values = actions + self._low
+            values = actions + self._first
         else:
             values = np.minimum(
                 np.maximum(self._centre + self._radius * actions, self._low), self._high
             )
             values = values if "float" in self.part.dtype else values.round()
-        return np.asarray(values, self.part.dtype).reshape(len(actions), *self.part.shape)
+        return np.asarray(values, self._dtype).reshape(self._shape)
 
     def uniform(self, count: int, random: np.random.Generator) -> Array:
         if self.discrete:

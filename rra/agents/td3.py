@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.networks import Body, Critic, Network
-from rra.agents.off_policy import Minibatch, OffPolicyAgent, OffPolicySettings, pick
-from rra.agents.optimizer import Follower, Optimizer, frozen_copy
+from rra.agents.off_policy import OffPolicyAgent, OffPolicySettings, pick
+from rra.agents.optimizer import Optimizer, follow, frozen_copy
+from rra.agents.replay import Windows
 from rra.agents.settings import real, whole
 from rra.agents.spaces import Array
+from rra_kernels.capture import captured
 
 
 @dataclass(frozen=True)
@@ -46,46 +48,52 @@ class TD3(OffPolicyAgent[TD3Settings]):
     def _prepare(self) -> list[Optimizer]:
         self._actor_optimizer = Optimizer("actor", self.actor)
         self._critic_optimizer = Optimizer("critic", self.critic)
-        self._followers = (
-            Follower(self._target_actor, self.actor),
-            Follower(self._target, self.critic),
-        )
         return [self._actor_optimizer, self._critic_optimizer]
 
-    @torch.no_grad()
-    def _act(self, states: Array) -> Array:
-        return np.tanh(self.actor(self._inputs(states)).numpy(force=True))  # type: ignore[no-any-return]
+    def _noise(self, count: int) -> Array:
+        return self._random.standard_normal((count, self.world.actions.size), np.float32)
+
+    def _decide(self, inputs: Tensor) -> Tensor:
+        return torch.tanh(self.actor(inputs))
 
     def _explore(self, states: Array) -> Array:
-        actions = self._act(states)
-        noise = self.settings.action_noise * self._random.standard_normal(actions.shape, np.float32)
-        return np.asarray(actions + noise).clip(-1, 1)
+        actions: Array = self._act(states) + self.settings.action_noise * self._noise(len(states))
+        return actions.clip(-1, 1)
 
-    def _next_values(self, inputs: Tensor) -> Tensor:
+    def _update(self, windows: Windows) -> None:
+        self._fit_critic(self._learning_rate, self._noise(self.settings.batch_size), *windows)
+        if self._updates % self.settings.policy_delay == 0:
+            self._fit_actor(self._learning_rate, windows.states[0])
+
+    def _next_values(self, inputs: Tensor, noise: Tensor) -> Tensor:
         """The whole statistic of whichever twin scores a smoothed action lower."""
         actions, clip = self._target_actor(inputs).tanh(), self.settings.target_noise_clip
-        noise = self.settings.target_policy_noise * self._random.standard_normal(actions.shape)
-        actions = (actions + self._tensor(noise.clip(-clip, clip))).clamp(-1, 1)
-        twins = self._target(torch.cat([inputs, actions], dim=1))[:, :, 0]
+        actions += (self.settings.target_policy_noise * noise).clamp(-clip, clip)
+        twins = self._target(torch.cat([inputs, actions.clamp(-1, 1)], dim=1))[:, :, 0]
         return pick(twins, self.method.score(twins, inputs).argmin(dim=0), 0)
 
-    def _update(self, batch: Minibatch) -> None:
-        with torch.no_grad():
-            targets = self._targets(batch, self._next_values(batch.next_inputs))
-            self.critic.adapt(targets, self._target)
-        predicted = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))
-        self._critic_optimizer.descend(
-            self.critic.loss(predicted[:, :, 0], targets), self._learning_rate
-        )
-        if self._updates % self.settings.policy_delay:
-            return
-        unsquashed = self.actor(batch.inputs)
-        values = self.critic(torch.cat([batch.inputs, unsquashed.tanh()], dim=1), twins=1)[0, :, 0]
-        scores = self.method.score(values, batch.inputs)
-        # Far out, tanh passes no gradient, and an actor that an early critic sent there would stay.
-        stuck = (unsquashed.abs() - 3).relu().square().mean()
-        spread, mean = torch.std_mean(scores.detach(), correction=0)
-        loss = 0.01 * stuck - scores.mean() / (float(spread + 0.01 * mean.abs()) or 1)
-        self._actor_optimizer.descend(loss, self._learning_rate)
-        for follower in self._followers:
-            follower.move(self._tau)
+    @captured
+    def _fit_critic(self, learning_rate: Tensor, noise: Tensor, *windows: Tensor) -> None:
+        batch = self._minibatch(*windows)
+        targets = self._targets(batch, self._next_values(batch.next_inputs, noise))
+        self.critic.adapt(targets, self._target)
+        with torch.enable_grad():
+            predicted = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))
+            loss = self.critic.errors(predicted[:, :, 0], targets).mean()
+        self._critic_optimizer.descend(loss, learning_rate)
+
+    @captured
+    def _fit_actor(self, learning_rate: Tensor, states: Tensor) -> None:
+        inputs = self.normalizer(states)
+        with torch.enable_grad():
+            unsquashed = self.actor(inputs)
+            values = self.critic(torch.cat([inputs, unsquashed.tanh()], dim=1), twins=1)[0, :, 0]
+            scores = self.method.score(values, inputs)
+            # Far out, tanh passes no gradient: an actor that an early critic sent there would stay.
+            stuck = (unsquashed.abs() - 3).relu().square().mean()
+            mean = scores.mean()
+            size = ((scores - mean).square().mean().sqrt() + 0.01 * mean.abs()).detach()
+            loss = 0.01 * stuck - mean / torch.where(size == 0, 1, size)
+        self._actor_optimizer.descend(loss, learning_rate)
+        follow(self._target_actor, self.actor, self._tau)
+        follow(self._target, self.critic, self._tau)

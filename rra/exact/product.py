@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from rra.algebra import Aggregator
@@ -38,7 +39,7 @@ class Product:
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
         self._tracker = Tracker(objective)
-        self._tracker.see(table.reward)
+        self._tracker.see(torch.tensor(table.reward), torch.tensor(True))
         channels = self._tracker.channels
         self.discount, self.offset = float(channels.discounts.max()), channels.offset
         self._relative = channels.discounts / (self.discount or 1)
@@ -77,7 +78,7 @@ class Product:
         outputs = self._step(rewards, time + 1, terminated, truncated, *nodes[:, 2:].T)
         columns = np.column_stack(np.broadcast_arrays(*outputs, rewards)[:-1])
         statistic = columns[:, count:]
-        self._tracker.clip(statistic)
+        self._tracker.clip(torch.from_numpy(statistic))
         gains = (columns[:, :count] * self._relative ** time[:, None]).sum(axis=1)
         reached = np.column_stack([following, np.minimum(time + 1, self._last_time), statistic])
         return gains, terminated | truncated, reached

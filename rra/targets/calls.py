@@ -15,6 +15,7 @@ import torch
 
 from rra.algebra import Aggregator, as_objective
 from rra.targets.recursions import scan_for
+from rra_kernels.capture import replayed
 from rra_kernels.cpu import recycling
 from rra_kernels.cpu.backend import Cpu
 from rra_kernels.gpu.backend import Gpu
@@ -191,5 +192,8 @@ def run(
         Job(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
         raise
     outputs = job.allocate(recycle)
-    plan.run(arrays + outputs)
+    if job.device is None:
+        plan.run(arrays + outputs)
+    else:
+        replayed(plan.run, arrays + outputs)
     return outputs

@@ -13,7 +13,7 @@ from rra.algebra.builtins import dsum, total
 from rra.algebra.fold import unmarked
 from rra.algebra.terms import linear_terms
 from rra.targets import batched
-from rra.targets.channels import Scaling
+from rra.targets.channels import Scaling, channels_of
 from rra.targets.tracker import Tracker
 from rra_kernels.graph import ONE
 
@@ -41,16 +41,22 @@ class Method(ABC):
     def refresh(self, tracker: Tracker) -> None:  # noqa: B027
         """Brings `score` up to date with what the training tracker has seen."""
 
+    def move_to(self, device: torch.device) -> None:  # noqa: B027
+        """Where `score` will get its tensors."""
+
     @abstractmethod
-    def score(self, values: Any, inputs: Any) -> Any:
-        """[..., width] to [...], on arrays or tensors. `inputs` ends in the features."""
+    def score(self, values: Tensor, inputs: Tensor) -> Tensor:
+        """[..., width] to [...]. `inputs` ends in the features."""
 
     def at_time_limit(self, next_values: Tensor, truncated: Tensor) -> Tensor:
         """A time limit ends an undiscounted statistic; a discounted one bootstraps through it."""
         if max(self.discounts) < 1:
             return next_values
-        ends = truncated[..., None] & (next_values.new_tensor(self.discounts) == 1)
-        return torch.where(ends, next_values.new_tensor(self._empty), next_values)
+        columns = zip(next_values.unbind(-1), self.discounts, self._empty, strict=True)
+        ended = [
+            x if gamma < 1 else torch.where(truncated, empty, x) for x, gamma, empty in columns
+        ]
+        return torch.stack(ended, dim=-1)
 
     @abstractmethod
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
@@ -80,8 +86,9 @@ class Suffix(Method):
     def tracker(self, n_envs: int) -> Tracker:
         return Tracker(total(), n_envs)  # whose one signal is the reward itself
 
-    def score(self, values: Any, inputs: Any) -> Any:
-        return self._objective.post([values[..., index] for index in range(self.width)])
+    def score(self, values: Tensor, inputs: Tensor) -> Tensor:
+        score: Tensor = self._objective.post(list(values.unbind(-1)))
+        return score
 
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
         targets: Tensor = batched.statistics(self._objective, signals[..., 0], **recursion)
@@ -104,22 +111,29 @@ class Episode(Method):
 
     def __init__(self, objective: Aggregator, time_limit: int | None, on_policy: bool) -> None:
         self._objective, self._time_limit, self._on_policy = objective, time_limit, on_policy
-        channels = self.tracker(1).channels
+        channels = channels_of(objective, time_limit)
         self.discounts = channels.discounts.tolist()
         self.bounds = [(-math.inf, math.inf)] * self.width
         self.scalings = channels.scalings
         self._empty = [0.0] * self.width
         self._fading = channels.fading.tolist()
-        self._weights = [1.0] * self.width
+        self._pooled = bool(channels.pooled.statistics)
+        self._weights = torch.ones(self.width, dtype=torch.float64)
 
     def tracker(self, n_envs: int) -> Tracker:
         return Tracker(self._objective, n_envs, self._time_limit, self._on_policy)
 
     def refresh(self, tracker: Tracker) -> None:
-        self._weights = tracker.channel_weights().tolist()
+        if self._pooled:
+            self._weights.copy_(torch.from_numpy(tracker.channel_weights()))
 
-    def score(self, values: Any, inputs: Any) -> Any:
-        terms = [values[..., index] * weight for index, weight in enumerate(self._weights)]
+    def move_to(self, device: torch.device) -> None:
+        self._weights = self._weights.to(device)
+
+    def score(self, values: Tensor, inputs: Tensor) -> Tensor:
+        terms: list[Tensor] = [
+            x * weight for x, weight in zip(values.unbind(-1), self._weights, strict=True)
+        ]
         for place, channel in enumerate(self._fading, -len(self._fading)):
             terms[channel] = terms[channel] * inputs[..., place]
         return sum(terms[1:], terms[0])

@@ -1,30 +1,24 @@
 """The `episode` method, step by step, for a batch of environments."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, from_numpy
 
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import REWARD, unmarked
-from rra.targets.channels import channels_of
-from rra_kernels.cpu.backend import Cpu
-from rra_kernels.launch import Layout
-from rra_kernels.planning import Plan
+from rra.targets.channels import EASING, ELAPSED, TERMINATED, TRUNCATED, channels_of
+from rra_kernels.capture import captured
 from rra_kernels.reference import Function
+from rra_kernels.scan import column, states
 
 Array = NDArray[np.float64]
 
 _SHORTEST_MEMORY = 2000  # steps in the pooled average; later, a tenth of all
 _TYPICAL_EPISODES = 32
-_INPUTS = {
-    "rewards": "float64",
-    "elapsed": "float64",
-    "easing": "float64",
-    "terminated": "bool",
-    "truncated": "bool",
-}
 
 
 class Tracker:
@@ -54,8 +48,6 @@ class Tracker:
         self.discounts: Array = channels.discounts.copy()
         """[C]"""
         self.feature_names = channels.feature_names
-        self.features: Array = np.tile(channels.first_features, (n_envs, 1))
-        """[n_envs, F], for the next action: a new episode's, where the last step ended one."""
         self.elapsed = np.zeros(n_envs)
         self.memory: dict[str, Array] = {
             "largest": np.zeros(len(channels.extremes)),
@@ -64,22 +56,25 @@ class Tracker:
             "episodes": np.zeros(()),
             "steps": np.zeros(()),
         }
-        """What it has learned across episodes."""
-        self._time_limit, self._on_policy = time_limit, on_policy
-        self.easing = 0.0
+        """What it has learned across episodes. To set it, use `recall`."""
+        self.easing = np.zeros(())
         """How far per-episode terms give way to the mean of their values on each reward alone."""
-        self._typical = np.tile(self.memory["typical"], (n_envs, 1))  # fixed for each episode
-        self._initial = np.array(channels.scan.initial)
-        self._state = np.tile(self._initial, (n_envs, 1))
-        layouts = {name: Layout.contiguous(dtype, n_envs, 1) for name, dtype in _INPUTS.items()}
-        layouts["typical"] = Layout.contiguous("float64", n_envs, len(channels.averaged))
-        self._plan = Plan(
-            channels.scan, layouts, (1, n_envs), "float64", Cpu(1), self._state.size > 0
-        )
-        self._reach = np.array([max(2, 1 / each.discount) for each in channels.extremes])
+        self._time_limit, self._on_policy = time_limit, on_policy
+        self._initial = np.array(channels.scan.initial, float)
+        self._firsts = self._initial, channels.first_features, self.memory["typical"]
+        self._state, self._features, self._typical = (np.tile(x, (n_envs, 1)) for x in self._firsts)
+        typical = [column("typical", index) for index in range(len(channels.averaged))]
+        given = [REWARD, ELAPSED, EASING, TERMINATED, TRUNCATED, *states(len(self._initial))]
+        self._equations = Function([*given, *typical], channels.scan.outputs[0])
+        self._reach = np.array([max(2, 1 / each.discount) for each in channels.extremes], float)
         alone = [each.update for each in channels.extremes]
         self._alone = Function([REWARD, *(each.variable for each in channels.extremes)], alone)
         self._pooled_post = Function(channels.pooled.variables, unmarked(channels.pooled.post))
+
+    @property
+    def features(self) -> Array:
+        """[n_envs, F], for the next action: a new episode's, where the last step ended one."""
+        return self._features.copy()
 
     def step(
         self,
@@ -99,82 +94,111 @@ class Tracker:
             raise ValueError(
                 f"rewards and flags must have shape [{len(self.elapsed)}], not {shapes}"
             )
-        count, size = len(self.discounts), len(self._initial)
-        self.elapsed += 1
-        output = np.empty((len(rewards), len(self.channels.scan.outputs[0])))
-        inputs = rewards, self.elapsed, np.full_like(rewards, self.easing), *flags, self._typical
-        self._plan.run([*inputs, output, self._state] if size else [*inputs, output])
-        signals, features = output[:, :count], output[:, count + size :]
-        ended = flags[0] | flags[1]
-        filler = np.logical_not(real, out=np.empty_like(ended))
-        if filler.any():
-            signals[filler], features[filler] = 0, self.channels.first_features
-            ended |= filler
-        if self.channels.extremes:
-            self.see(rewards[~filler])
-            self.clip(features)
+        signals, reached, _ = self._step(rewards, *flags, np.full(len(rewards), real, bool))
+        return signals.copy(), reached.copy()
+
+    @captured
+    def _step(self, *step: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.advance(*step)
+
+    def advance(
+        self, rewards: Tensor, terminated: Tensor, truncated: Tensor, real: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`step` on tensors, for a captured method to call. It gives the next `features` too."""
+        state, features, typical, elapsed, easing = map(
+            from_numpy, (self._state, self._features, self._typical, self.elapsed, self.easing)
+        )
+        elapsed += 1
+        given = rewards, elapsed, easing, terminated, truncated, *state.T, *typical.T
+        outputs = torch.stack([x.expand_as(rewards) for x in self._equations(*given)], dim=1)
+        signals, after, reached = outputs.split_with_sizes(
+            [len(self.discounts), *map(len, self._firsts[:2])], 1
+        )
+        signals = torch.where(real[:, None], signals, 0)
+        reached = torch.where(real[:, None], reached, from_numpy(self.channels.first_features))
+        finished = (terminated | truncated) & real
+        self.see(rewards, real)
+        self.clip(reached)
         if self.channels.pooled.statistics:
-            self._pool(signals[~filler], ended[~filler], self.elapsed[~filler])
-        self._state, self.features = output[:, count : count + size].copy(), features.copy()
-        if ended.any():
-            if self._on_policy and self.channels.averaged:
-                self._note_typical(ended & ~filler)
-            self.restart(ended)
-        return signals, features
+            self._pool(signals, real, finished, elapsed)
+        if self._on_policy and self.channels.averaged:
+            self._note_typical(after, finished, elapsed)
+        going_on = real & ~finished
+        elapsed.mul_(going_on)
+        for held, new, first in zip(
+            (state, features, typical), (after, reached, typical), self._firsts, strict=True
+        ):
+            held.copy_(torch.where(going_on[:, None], new, from_numpy(first)))
+        return signals, reached, features
 
     def restart(self, which: Any = slice(None)) -> None:
         """Begins new episodes. `step` does this by itself where one ends."""
-        self._state[which], self.elapsed[which] = self._initial, 0
-        self.features[which] = self.channels.first_features
-        self._typical[which] = self.memory["typical"]
+        self._state[which], self._features[which], self._typical[which] = self._firsts
+        self.elapsed[which] = 0
 
-    def _note_typical(self, finished: NDArray[np.bool_]) -> None:
-        if finished.any():
-            found = (
-                self._state[finished][:, self.channels.averaged].sum(axis=0)
-                / self.elapsed[finished].sum()
-            )
-            old, rate = self.memory["typical"], min(finished.sum() / _TYPICAL_EPISODES, 1)
-            self.memory["typical"] = np.where(np.isnan(old), found, old + rate * (found - old))
+    def recall(self, memory: Mapping[str, ArrayLike]) -> None:
+        """Takes on another tracker's `memory`."""
+        for name, held in self.memory.items():
+            held[...] = memory[name]
 
-    def see(self, rewards: Array) -> None:
+    def _note_typical(self, state: Tensor, finished: Tensor, elapsed: Tensor) -> None:
+        """An episode keeps the typical step that it began with, in `_typical`."""
+        sums = torch.stack([state[:, index] for index in self.channels.averaged], dim=1)
+        found = torch.where(finished[:, None], sums, 0).sum(dim=0) / (elapsed * finished).sum()
+        old, count = from_numpy(self.memory["typical"]), finished.double().sum()
+        mixed = torch.where(
+            old.isnan(), found, old.lerp(found, (count / _TYPICAL_EPISODES).clamp(max=1))
+        )
+        old.copy_(torch.where(count > 0, mixed, old))
+
+    def see(self, rewards: Tensor, real: Tensor) -> None:
         """Notes how large a reward can be to each discounted extreme."""
         alone = self._alone(rewards, *(each.empty for each in self.channels.extremes))
-        sizes = [np.abs(each).max(initial=0) for each in alone]
-        self.memory["largest"] = np.fmax(self.memory["largest"], sizes)
+        for largest, each in zip(from_numpy(self.memory["largest"]), alone, strict=True):
+            largest.clamp_(min=torch.where(real & ~each.isnan(), each.abs(), 0).amax())
 
-    def clip(self, numbers: Array) -> None:
+    def clip(self, numbers: Tensor) -> None:
         """Clips the discounted extremes, which come first, to where no reward can move them."""
-        bound = self._reach * self.memory["largest"]
-        numbers[:, : len(bound)] = numbers[:, : len(bound)].clip(-bound, bound)
+        bound = from_numpy(self._reach) * from_numpy(self.memory["largest"])
+        numbers[:, : len(bound)].clamp_(-bound, bound)
 
-    def _pool(self, signals: Array, ended: NDArray[np.bool_], elapsed: Array) -> None:
-        memory, first = self.memory, len(self.discounts) - len(self.memory["totals"])
-        gained = signals[:, first:]
-        if self.discounts[first:].min() < 1:
-            gained = gained * self.discounts[first:] ** (elapsed[:, None] - 1)
+    def _pool(self, signals: Tensor, real: Tensor, finished: Tensor, elapsed: Tensor) -> None:
+        steps, totals, episodes = (
+            from_numpy(self.memory[x]) for x in ("steps", "totals", "episodes")
+        )
+        gained, discounts = signals[:, -len(totals) :], self.discounts[-len(totals) :]
+        if discounts.min() < 1:
+            gained = gained * from_numpy(discounts) ** (elapsed[:, None] - 1)
         # Episodes that start together end together: each step counts for its share of one.
-        share = 1 / self._time_limit if self._time_limit else 0.0
-        episodes = share * len(ended) + (1 - share * elapsed[ended]).sum()
-        memory["steps"] += len(ended)
-        kept = np.exp(-len(ended) / max(float(memory["steps"]) / 10, _SHORTEST_MEMORY))
-        memory["totals"] = kept * memory["totals"] + gained.sum(axis=0)
-        memory["episodes"] = np.asarray(kept * memory["episodes"] + episodes)
+        share, count = 1 / self._time_limit if self._time_limit else 0.0, real.double().sum()
+        steps += count
+        kept = (-count / (steps / 10).clamp(min=_SHORTEST_MEMORY)).exp()
+        totals.mul_(kept).add_(gained.sum(dim=0))
+        episodes.mul_(kept).add_(share * count + ((1 - share * elapsed) * finished).sum())
+
+    @captured
+    def _gradient(self) -> Tensor:
+        """Of the pooled terms, at the average of their statistics."""
+        totals, episodes = from_numpy(self.memory["totals"]), from_numpy(self.memory["episodes"])
+        average = totals / torch.where(episodes == 0, len(self.elapsed), episodes)
+        statistics = zip(average, self.channels.pooled.statistics, strict=True)
+        point = [(x + each.empty).requires_grad_() for x, each in statistics]
+        with torch.enable_grad():
+            slopes = torch.autograd.grad(
+                self._pooled_post(*point)[0], point, materialize_grads=True
+            )
+        return torch.stack(slopes).nan_to_num(0, 0, 0)
 
     def channel_weights(self) -> Array:
         """[C], at an episode's first step. A pooled channel's is the gradient of its post."""
         weights = np.ones(len(self.discounts))
         if pooled := self.channels.pooled.statistics:
-            average = self.memory["totals"] / (self.memory["episodes"] or len(self.elapsed))
-            with torch.enable_grad():
-                point = torch.tensor(average + [x.empty for x in pooled], requires_grad=True)
-                (gradient,) = torch.autograd.grad(self._pooled_post(*point)[0], point)
-            weights[-len(pooled) :] = np.nan_to_num(gradient.numpy(), posinf=0, neginf=0)
+            weights[-len(pooled) :] = self._gradient()
         return weights
 
     def weights(self) -> Array:
         """[n_envs, C], for the next action. Channels of a smaller discount fade as time passes."""
         weights = np.tile(self.channel_weights(), (len(self.elapsed), 1))
         fading = self.channels.fading
-        weights[:, fading] *= self.features[:, self.features.shape[1] - len(fading) :]
+        weights[:, fading] *= self._features[:, self._features.shape[1] - len(fading) :]
         return weights

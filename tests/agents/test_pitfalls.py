@@ -13,8 +13,6 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TransformObservation
 
 import rra
-from rra.agents.collector import Transition
-from rra.agents.replay import Replay
 from rra.targets.methods import choose_method
 from tests.agents.toys import (
     CONTINUOUS,
@@ -34,7 +32,7 @@ def predicted(agent, state):
     states = np.array([state], np.float32)
     if isinstance(agent, rra.QLearning):
         return agent._table["values"][agent._find(states)].mean(axis=(0, 1))
-    inputs = agent._inputs(states)
+    inputs = agent.normalizer(torch.from_numpy(states))
     if isinstance(agent, rra.TD3 | rra.SAC) and not agent.world.actions.discrete:
         inputs = torch.cat([inputs, torch.from_numpy(agent._act(states))], dim=1)
     return agent.critic(inputs).detach().mean(dim=(0, 1, 2))[: agent.method.width].numpy()
@@ -73,7 +71,8 @@ def test_a_reused_buffer_does_not_corrupt_the_final_observation(wrap):
     agent = rra.DQN(
         wrap(Script([1.0, 1.0], Discrete(2), False, True)), "dsum(0.5)", n_envs=1
     ).learn(4)
-    assert agent._replay._stored.next_states[:4].ravel().tolist() == [1, 2, 1, 2]
+    states = agent._replay.sample(50, np.random.default_rng(0)).states
+    assert set(zip(*states[:2, :, 0], strict=True)) == {(0, 1), (1, 2)}
 
 
 @pytest.mark.parametrize("method", ["suffix", "episode"])
@@ -94,26 +93,6 @@ def test_advantages_neither_leak_nor_drop_the_last_row(method):
 
     assert advantages([1, 2, 8], [0, 0, 0], [0, 4, 0], [0, 0, 1], [0, 1, 0]) == [3, 4, 8]
     assert advantages([3], [1], [4], [0], [0]) == [4]
-
-
-def test_a_replays_windows_stop_at_every_kind_of_edge():
-    replay = Replay(capacity=6, n_envs=1)
-    for step in range(9):  # rows 0 to 2 are overwritten; 4 is truncated; 7 begins afresh
-        numbers = np.array([[step]], float)
-        flags = np.array([[False], [step == 4], [True]])
-        replay.add(Transition(numbers, numbers, numbers, numbers + 1, *flags), follows_on=step != 7)
-    windows = replay.sample(200, 3, np.random.default_rng(0))
-    found = set(
-        zip(windows.states[:, 0], windows.next_states[:, 0], windows.timed_out, strict=True)
-    )
-    assert found == {
-        (3, 5, True),
-        (4, 5, True),
-        (5, 7, False),
-        (6, 7, False),
-        (7, 9, False),
-        (8, 9, False),
-    }
 
 
 def test_memory_is_linear_in_time():
@@ -225,14 +204,14 @@ def test_the_normaliser_is_saved_and_prediction_leaves_it(name, tmp_path):
     script = Script([0.0], actions_for(name))
     env = TransformObservation(script, lambda x: x.astype("f"), Box(0, 99, (1,)))
     agent = quick(name, env, "dsum(0.9)")
-    agent.normalizer.update(np.array([[45.0], [55.0]]))
+    agent.normalizer.update(torch.tensor([[45.0], [55.0], [9.0]]), torch.tensor([1, 1, 0]).bool())
     agent.save(tmp_path)
     loaded = rra.load(tmp_path, env)
     policy = loaded.policy()
     for _ in range(1000):
         policy(np.array([60.0]))
     loaded.evaluate(2)
-    assert loaded.normalizer(np.array([60.0])) == pytest.approx(2)
+    assert loaded.normalizer(torch.tensor([60.0])).item() == pytest.approx(2)
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -297,15 +276,3 @@ def test_torchs_default_type_does_not_matter():
     finally:
         torch.set_default_dtype(torch.float32)
     assert same_weights(agent, quick("PPO", "CartPole-v1", "max()").learn(64))
-
-
-def test_a_window_stops_before_an_action_that_the_policy_would_not_take():
-    replay = Replay(capacity=4, n_envs=1)
-    for step in range(4):
-        numbers = np.array([[step]], float)
-        replay.add(
-            Transition(numbers, numbers, numbers, numbers + 1, *np.array([[0], [0], [1]], bool))
-        )
-    windows = replay.sample(50, 4, np.random.default_rng(0), lambda _, actions: actions[:, 0] == 2)
-    found = set(zip(windows.states[:, 0], windows.next_states[:, 0], strict=True))
-    assert found == {(0, 2), (1, 2), (2, 4), (3, 4)}

@@ -30,6 +30,12 @@ def _address(buffer: Any) -> int:
     return buffer.data_ptr()  # type: ignore[no-any-return]
 
 
+def _object_code(source: str, symbol: str, machine: Any) -> bytes:
+    from rra_kernels.cpu.compiler import object_code  # Numba is slow to import
+
+    return object_code(source, symbol, machine)
+
+
 class Cpu(NamedTuple):
     threads: int
 
@@ -64,7 +70,8 @@ class Cpu(NamedTuple):
 
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
         kernel, tasks = Kernel(launch), self._tasks(launch)
-        native, words = cache.load(kernel.source), kernel.words(tasks)
+        native = cache.load(kernel.source, partial(_object_code, kernel.source))
+        words = kernel.words(tasks)
         call = native if len(tasks) == 1 else partial(run_on, self.threads, native)
         pack = struct.Struct(f"q{len(launch.buffers)}Q").pack
         return lambda buffers: call(pack(0, *map(_address, buffers)) + words)

@@ -35,7 +35,8 @@ def directory() -> Path:
 
 
 @cache
-def _host() -> tuple[str, str, str]:
+def host() -> tuple[str, str, str]:
+    """The target triple, the CPU and its features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return (
@@ -48,12 +49,12 @@ def _host() -> tuple[str, str, str]:
 @cache
 def _toolchain() -> bytes:
     """All but the source that decides the machine code."""
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    return repr((_host(), llvmlite.__version__)).encode() + b"".join(x.read_bytes() for x in files)
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return repr((host(), llvmlite.__version__)).encode() + b"".join(x.read_bytes() for x in files)
 
 
 def _machine() -> Any:
-    triple, cpu, features = _host()
+    triple, cpu, features = host()
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
 
 
@@ -80,16 +81,14 @@ def _write(symbol: str, code: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def load(source: str) -> Native:
-    """The kernel that `source` defines, ready to call."""
+def load(source: str, build: Callable[[str, Any], bytes]) -> Native:
+    """The kernel that `source` describes. `build(symbol, machine)` makes its object file."""
     with _lock:
         if source not in _loaded:
             symbol = "kernel_" + hashlib.sha256(_toolchain() + source.encode()).hexdigest()[:32]
             code = _read(symbol)
             if code is None:
-                from rra_kernels.cpu.compiler import object_code
-
-                code = object_code(source, symbol, _machine())
+                code = build(symbol, _machine())
                 _write(symbol, code)
             empty = llvm.parse_assembly("")
             engine = llvm.create_mcjit_compiler(empty, _machine())

@@ -32,8 +32,20 @@ def _openmp(process: int) -> Any:
     return None if flags & _FORKED_WITHOUT_EXEC else parallel
 
 
+@cache
+def _team_functions() -> tuple[int, ...]:
+    library = ctypes.CDLL(torch._C.__file__)
+    functions = library.omp_get_thread_num, library.omp_get_num_threads, library.GOMP_barrier
+    return tuple(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)
+
+
+def team() -> tuple[int, ...] | None:
+    """The addresses of OpenMP's functions for a thread's number, their count, and a barrier."""
+    return _team_functions() if _openmp(os.getpid()) else None
+
+
 def run_on(threads: int, kernel: Any, arguments: bytes) -> None:
-    """Each thread calls the kernel, which takes tasks until none is left. One thread can do all."""
+    """Each thread calls the kernel, which must be able to do it all with one."""
     parallel = _openmp(os.getpid())
     if parallel is None:
         kernel(arguments)

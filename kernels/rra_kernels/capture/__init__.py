@@ -1,0 +1,11 @@
+"""Runs torch code without torch's overhead, which for a small network is nearly all of the time.
+
+A `captured` method runs once under the `recorder`, whose `rules` turn each operation into `loops`.
+`fusion` merges them, `tiling` fits each to the registers, and `codegen` prints them for LLVM. The
+result is a `program`. On a GPU, the same method becomes a CUDA graph.
+"""
+
+from rra_kernels.capture.methods import captured, forget
+from rra_kernels.capture.recorder import replayed
+
+__all__ = ["captured", "forget", "replayed"]

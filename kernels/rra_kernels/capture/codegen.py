@@ -1,0 +1,160 @@
+"""Prints a loop as a function of its buffers, and of which part of it this thread is to do."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rra_kernels.capture.instructions import Function, Vector, constant
+from rra_kernels.capture.loops import REDUCTIONS, Loop
+from rra_kernels.capture.tiling import WIDEST_STRIDE, Tile, varies
+from rra_kernels.graph import Node, ordered
+
+_IDENTITIES = {"add": 0, "maximum": -math.inf, "minimum": math.inf}
+
+
+class _Position(NamedTuple):
+    """Where a tile begins along an axis, and how far it reaches."""
+
+    start: object
+    extent: int
+
+
+class Nest:
+    def __init__(self, loop: Loop, tile: Tile, declarations: set[str]) -> None:
+        self._loop, self._tile, self._code = loop, tile, Function(declarations)
+        self._sizes, self._reduction = loop.sizes, loop.reduction
+        self._steps = [1] * len(self._sizes)
+        self._steps[tile.across] = tile.lanes
+        if tile.down is not None:
+            self._steps[tile.down] = tile.rows
+        axes = list(range(len(loop.shape)))
+        self._shared = max(axes, key=lambda x: self._sizes[x] // self._steps[x], default=None)
+        if self._reduction and tile.down is not None:  # a panel of one factor stays in the cache
+            axes.sort(key=lambda axis: axis == tile.down)
+
+        self.starts: dict[tuple[int, str], int] = {}
+        """The parameters: for each buffer and type, the offset of the first element touched."""
+        for access in (node.label for node in loop.nodes if node.op == "load"):
+            self.starts.setdefault((access.buffer, access.dtype), access.offset)
+        self._names = {key: f"%p{index}" for index, key in enumerate(self.starts)}
+        self._walk(axes, {})
+        parameters = ", ".join(
+            ["i64 %part", "i64 %parts", *map("ptr {}".format, self._names.values())]
+        )
+        self.text = "\n".join([f"({parameters}) noinline {{", *self._code.lines, "ret void", "}"])
+
+    def _walk(self, axes: Sequence[int], at: dict[int, _Position]) -> None:
+        if not axes:
+            self._store(at)
+            return
+        code, (axis, *inner) = self._code, axes
+        step = self._steps[axis]
+        tiles, rest = divmod(self._sizes[axis], step)
+        bounds: list[object] = [0, tiles * step]
+        if axis == self._shared:
+            parts = "%part", code.emit("add i64 %part, 1")
+            shares = (
+                code.emit(f"udiv i64 {code.emit(f'mul i64 {x}, {tiles}')}, %parts") for x in parts
+            )
+            bounds = [code.emit(f"mul i64 {x}, {step}") for x in shares]
+        if tiles:
+            with code.counting(bounds[0], bounds[1], step, []) as index:
+                self._walk(inner, at | {axis: _Position(index, step)})
+        if rest:  # once, in the first part
+            with code.counting("%part" if axis == self._shared else 0, 1, 1, []):
+                self._walk(inner, at | {axis: _Position(tiles * step, rest)})
+
+    def _store(self, at: dict[int, _Position]) -> None:
+        across, _, down, _ = self._tile
+        rows = range(1 if down is None else at[down].extent)
+        lanes = at[across].extent if across in at else 1
+        known: list[dict[Node, Vector]] = [{} for _ in rows]
+        if self._reduction:
+            known = [{self._reduction: x} for x in self._reduce(self._reduction, at, rows, lanes)]
+        stores = []
+        for row in rows:
+            values = self._values(list(self._loop.stores.values()), at, row, lanes, known[row])
+            for place, value in zip(self._loop.stores, values, strict=True):
+                pointer, offsets = self._address(place, at, row, lanes, known[row])
+                stores.append((pointer, value, place.label.strides[across], offsets))
+        for each in stores:
+            self._code.store(*each)
+
+    def _reduce(
+        self, node: Node, at: dict[int, _Position], rows: range, lanes: int
+    ) -> list[Vector]:
+        code, op, dtype = self._code, REDUCTIONS[node.op], node.label.dtype
+        axis = len(self._loop.shape)
+        length, step = self._sizes[axis], self._steps[axis]
+
+        def over(start: int, stop: int, step: int) -> list[Vector]:
+            width = max(lanes, step)
+            padded = 1 << (width - 1).bit_length()  # LLVM would carry any other lane by lane
+            totals = [constant(_IDENTITIES[op], dtype, padded) for _ in rows]
+            with code.counting(start, stop, step, totals) as index:
+                inside = at | {axis: _Position(index, step)}
+                for row in rows:
+                    (term,) = self._values(node.args, inside, row, width, {})
+                    totals[row] = code.operate(op, totals[row], code.resized(term, padded))
+            totals = [code.resized(x, width) for x in totals]
+            return [code.horizontal(op, x) for x in totals] if step > 1 else totals
+
+        rest = length % step
+        if not rest or rest == length:
+            return over(0, length, rest or step)
+        pairs = zip(over(0, length - rest, step), over(length - rest, length, rest), strict=True)
+        return [code.operate(op, *pair) for pair in pairs]
+
+    def _values(
+        self,
+        roots: Sequence[Node],
+        at: dict[int, _Position],
+        row: int,
+        lanes: int,
+        known: dict[Node, Vector],
+    ) -> list[Vector]:
+        code = self._code
+        for node in ordered(roots, lambda x: x in known or x.op == "load"):
+            if node in known:
+                continue
+            if node.op == "load":
+                known[node] = self._load(node, at, row, lanes, known)
+            elif node.op == "constant":
+                known[node] = constant(node.label.number, node.label.dtype, lanes)
+            elif node.op == "cast":
+                known[node] = code.cast(known[node.args[0]], node.label.dtype)
+            else:
+                known[node] = code.operate(node.op, *(known[x] for x in node.args))
+        return [known[root] for root in roots]
+
+    def _address(
+        self, node: Node, at: dict[int, _Position], row: int, lanes: int, known: dict[Node, Vector]
+    ) -> tuple[str, Vector | None]:
+        """The first lane's, and any offsets of the lanes that their indices decide."""
+        code, (dtype, buffer, offset, strides) = self._code, node.label
+        pointer = self._names[buffer, dtype]
+        for axis, (index, _) in at.items():
+            if strides[axis]:
+                pointer = code.moved(
+                    pointer, dtype, code.emit(f"mul nsw i64 {index}, {strides[axis]}")
+                )
+        offset += row * strides[self._tile.down or 0] - self.starts[buffer, dtype]
+        pointer = code.moved(pointer, dtype, offset)
+        if not node.args:
+            return pointer, None
+        (offsets,) = self._values(node.args, at, row, lanes, known)
+        if lanes > 1 and varies(node.args[0], self._tile.across):
+            return pointer, offsets
+        return code.moved(pointer, dtype, code.emit(f"extractelement {offsets}, i32 0")), None
+
+    def _load(
+        self, node: Node, at: dict[int, _Position], row: int, lanes: int, known: dict[Node, Vector]
+    ) -> Vector:
+        code, (dtype, _, _, strides), (across, side, down, _) = self._code, node.label, self._tile
+        pointer, offsets = self._address(node, at, row, lanes, known)
+        square = down is not None and at[down].extent == lanes == side and not self._reduction
+        if square and not node.args and strides[down or 0] == 1 and strides[across] > WIDEST_STRIDE:
+            corner, _ = self._address(node, at, 0, lanes, known)
+            columns = (code.moved(corner, dtype, lane * strides[across]) for lane in range(side))
+            return code.transposed([code.load(x, dtype, side, 1) for x in columns])[row]
+        return code.load(pointer, dtype, lanes, strides[across], offsets)

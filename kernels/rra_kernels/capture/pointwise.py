@@ -1,0 +1,134 @@
+"""torch's elementwise operations, as graphs in the few that `instructions` has."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rra_kernels.capture.loops import cast, typed
+from rra_kernels.capture.sites import Unsupported
+from rra_kernels.graph import ONE, ZERO, Node, reduce
+from rra_kernels.lowering import EXPANSIONS
+from rra_kernels.symbols import FUNCTIONS, Symbol, apply, number
+
+_where = FUNCTIONS["where"]
+_LN2_HIGH = 355 / 512  # short, so that its product with an exponent is exact
+
+
+def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Symbol:
+    if rounding_mode:
+        raise Unsupported
+    return apply("div", x, y)
+
+
+def _nan_to_num(x: Symbol, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Symbol:
+    if posinf is None or neginf is None:
+        raise Unsupported
+    finite = _where(x == math.inf, posinf, _where(x == -math.inf, neginf, x))
+    return _where(x.isnan(), nan or 0, finite)
+
+
+def _softplus(x: Symbol, beta: float = 1, threshold: float = 20) -> Symbol:
+    return _where(x * beta > threshold, x, (x * beta).exp().log1p() / beta)
+
+
+def _filled(value: float) -> Callable[..., Any]:
+    return lambda *_, **__: value
+
+
+POINTWISE: dict[str, Callable[..., Any]] = {
+    **{name: FUNCTIONS[name] for name in FUNCTIONS.keys() - {"relu"}},
+    "relu": lambda x: x.relu(),
+    "add": lambda x, y, alpha=1: x + apply("mul", alpha, y),
+    "sub": lambda x, y, alpha=1: x - apply("mul", alpha, y),
+    "rsub": lambda x, y, alpha=1: y - alpha * x,
+    "div": _divide,
+    "fmod": lambda x, y: apply("fmod", x, y),
+    "round": lambda x: apply("roundeven", x),
+    "addcmul": lambda x, y, z, value=1: x + value * y * z,
+    "addcdiv": lambda x, y, z, value=1: x + value * y / z,
+    "sgn": FUNCTIONS["sign"],
+    "nan_to_num": _nan_to_num,
+    "masked_fill": lambda x, mask, value: _where(mask, value, x),
+    "softplus": _softplus,
+    "softplus_backward": lambda slope, x, beta, _: slope * (x * beta).sigmoid(),
+    "silu": lambda x: x * x.sigmoid(),
+    "silu_backward": lambda slope, x: slope * x.sigmoid() * (1 + x * (1 - x.sigmoid())),
+    "leaky_relu": lambda x, leak=0.01: _where(x > 0, x, leak * x),
+    "leaky_relu_backward": lambda slope, x, leak, _: _where(x > 0, slope, leak * slope),
+    "tanh_backward": lambda slope, y: slope * (1 - y * y),
+    "sigmoid_backward": lambda slope, y: slope * y * (1 - y),
+    "threshold_backward": lambda slope, x, threshold: _where(x <= threshold, 0, slope),
+    **dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], _filled(0)),
+    **dict.fromkeys(["ones", "ones_like", "new_ones"], _filled(1)),
+    **dict.fromkeys(["fill", "full", "full_like", "copy"], lambda _, x, *__, **___: x),
+    **dict.fromkeys(["clone", "_to_copy", "scalar_tensor"], lambda x, **_: x),
+    "new_full": lambda _, __, x, **___: x,
+}
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf", "isfinite"})
+
+
+def _split_exp(x: Symbol) -> tuple[Symbol, Symbol]:
+    """n and p, with exp(x) = 2^n (1 + p) to float32's precision."""
+    n = apply("roundeven", x * (1 / math.log(2)))
+    rest = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
+    series: Any = 1 / math.factorial(7)
+    for order in range(6, 0, -1):
+        series = series * rest + 1 / math.factorial(order)
+    return n, series * rest
+
+
+def _exp(x: Symbol) -> Symbol:
+    n, p = _split_exp(x.clamp(-105, 89))
+    half = (n * 0.5).floor()  # 2^n itself may be out of range
+    return (1 + p) * apply("two_to", half) * apply("two_to", n - half)
+
+
+def _tanh(x: Symbol) -> Symbol:
+    n, p = _split_exp(2 * x.clamp(-10, 10))
+    power = apply("two_to", n)
+    above_one = power * p + (power - 1)
+    return above_one / (above_one + 2)
+
+
+_FLOAT64 = {name: x for name, x in EXPANSIONS.items() if name != "pow"}
+_FLOAT32 = _FLOAT64 | {"exp": _exp, "tanh": _tanh}  # LLVM would call libm for each lane
+
+
+def _expanded(root: Node, expansions: dict[str, Callable[..., Symbol]]) -> Node:
+    def expand(node: Node, args: list[Node]) -> Node:
+        if node.op in expansions:
+            return expansions[node.op](*map(Symbol, args)).node
+        return Node(node.op, tuple(args), node.label) if args else node
+
+    return reduce([root], expand)[0]
+
+
+def graph_of(value: Any, dtype: str) -> Node:
+    """A number, or a symbol over loads, computed in `dtype`."""
+
+    def give_type(node: Node, args: list[Node]) -> Node:
+        if node.op == "load":
+            return node
+        if node.op == "constant":
+            return typed("constant", dtype, number=node.label)
+        if node.op == "ne" and args[0].label.dtype == "bool" and node.args[1] == ZERO:
+            return args[0]
+        if node.op in ("and", "or", "not"):
+            return typed(node.op, "bool", *args)
+        if node.op == "where":
+            if node.args[1:] == (ONE, ZERO):
+                return args[0]  # a condition that was counted as a number
+            return typed("where", dtype, args[0], *(cast(x, dtype) for x in args[1:]))
+        return typed(
+            node.op, "bool" if node.is_condition else dtype, *(cast(x, dtype) for x in args)
+        )
+
+    root = _expanded(number(value), _FLOAT32 if dtype == "float32" else _FLOAT64)
+    return reduce([root], give_type)[0]
+
+
+def common_dtype(operands: list[Any]) -> torch.dtype:
+    dtype = torch.result_type(operands[0], operands[-1])
+    return torch.int64 if dtype == torch.bool else dtype
