@@ -71,16 +71,24 @@ def measure(library, case, device, seconds=1.0):
 
 
 def product_seconds(threads):
-    """The quickest of NumPy's and torch's products on one thread, shared perfectly among all."""
+    """Of the quickest product on one thread, ours, NumPy's or torch's, shared perfectly by all."""
     import numpy as np
     import threadpoolctl
     import torch
     from timing import microseconds
 
-    square = np.ones((1024, 1024), np.float32)  # large enough for their best rate
-    tensor = torch.from_numpy(square)
+    from rra_kernels.capture import captured
+
+    class Ours:
+        @captured
+        def product(self):
+            return tensor @ tensor
+
+    square, ours = np.ones((256, 256), np.float32), Ours()
+    tensor = torch.ones(256, 256)
     with threadpoolctl.threadpool_limits(1):
-        return min(microseconds(lambda: square @ square, lambda: tensor @ tensor)) / 64e6 / threads
+        times = microseconds(ours.product, lambda: square @ square, lambda: tensor @ tensor)
+    return min(times) / 1e6 / threads
 
 
 def beside_peers(cases, device):

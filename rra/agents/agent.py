@@ -126,11 +126,15 @@ class Agent(ABC, Generic[S]):
             raise ValueError(f"steps must be a whole number, 0 or more, not {steps!r}")
         callbacks = [callback] if callable(callback) else list(callback or ())
         self._first_step, self._last_step = self.steps, self.steps + int(steps)
+        if self._collector and self._collector.batch.lost:
+            self._collector = None
         while self.steps < self._last_step:
             if self._collector is None:
                 self._on_interruption()
                 self._tracker.restart()
-                batch = self.world.for_training(self.settings.n_envs)
+                # A replay's learner spends its time on updates, which have a use for the cores.
+                cores = torch.get_num_threads() if self._on_policy else 1
+                batch = self.world.for_training(self.settings.n_envs, cores)
                 self._collector = Collector(
                     batch, self.world.actions, self._tracker, self._random, self.steps
                 )

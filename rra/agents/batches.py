@@ -1,7 +1,9 @@
 """Steps copies of an environment together, and hides how each kind resets."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rra.agents.spaces import Array, Observations
+from rra_envs.stepping import Worker, step_each
 
 
 class Step(NamedTuple):
@@ -25,6 +28,11 @@ class Step(NamedTuple):
 
 class Batch(ABC):
     size: int
+
+    @property
+    def lost(self) -> bool:
+        """Whether its environments have stayed behind in the process that forked this one."""
+        return False
 
     @abstractmethod
     def reset(self, seeds: np.random.Generator) -> Array: ...
@@ -48,15 +56,35 @@ class Loop(Batch):
         return self._encode([env.reset(seed=_seed(seeds))[0] for env in self._envs])
 
     def step(self, actions: Array) -> Step:
-        results = [env.step(action) for env, action in zip(self._envs, actions, strict=True)]
-        seen, rewards, terminated, truncated, _ = zip(*results, strict=True)
-        observations = reached = self._encode(seen)  # a copy, before a reset can reuse the buffers
-        flags = np.array(terminated, bool), np.array(truncated, bool)
-        if any(terminated) or any(truncated):
-            ended = np.flatnonzero(flags[0] | flags[1])
-            observations = reached.copy()
-            observations[ended] = self._encode([self._envs[i].reset()[0] for i in ended.tolist()])
-        return Step(reached, observations, np.array(rewards, float), *flags, self._real)
+        return Step._make([*step_each(self._envs, actions, self._encode), self._real])
+
+
+class Team(Batch):
+    """A `Loop` of the first environments, and workers for the rest. The results are a loop's."""
+
+    def __init__(self, own: Loop, recipe: dict[str, Any], shares: Sequence[int]) -> None:
+        self._own, self._recipe, self.size = own, recipe, own.size + sum(shares)
+        self._lanes = [slice(*x) for x in pairwise(accumulate([own.size, *shares]))]
+        self._workers: list[Worker] = []
+        self._process = os.getpid()
+
+    @property
+    def lost(self) -> bool:
+        return self._process != os.getpid()
+
+    def reset(self, seeds: np.random.Generator) -> Array:
+        own = self._own.reset(seeds)
+        drawn = ([_seed(seeds) for _ in range(x.start, x.stop)] for x in self._lanes)
+        self._workers = [Worker(self._recipe, each, own.shape[1]) for each in drawn]
+        return np.concatenate([own, *(each.first_observations() for each in self._workers)])
+
+    def step(self, actions: Array) -> Step:
+        for worker, lanes in zip(self._workers, self._lanes, strict=True):
+            worker.begin_step(actions[lanes])
+        own = self._own.step(actions[: self._own.size])
+        parts = zip(own, *(each.end_step() for each in self._workers), strict=False)
+        joined = (np.concatenate(x, dtype=x[0].dtype, casting="unsafe") for x in parts)
+        return Step._make([*joined, np.ones(self.size, bool)])
 
 
 class Vector(Batch):

@@ -63,7 +63,7 @@ class Collector:
         steps: int = 0,
     ) -> None:
         self.size, self.tracker, self.steps = batch.size, tracker, steps
-        self._batch, self._actions = batch, actions
+        self.batch, self._actions = batch, actions
         self._rewards, self._row = np.empty((256, self.size)), 0
         self._first_rows = np.zeros(self.size, int)  # of the episodes under way
         self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
@@ -77,7 +77,7 @@ class Collector:
         """The next step overwrites the arrays that this one gives."""
         if not self._actions.discrete:
             self._require_finite("an action", actions, ": the network has diverged")
-        step = self._batch.step(self._actions.for_environment(actions))
+        step = self.batch.step(self._actions.for_environment(actions))
         if step.rewards.ndim != 1:
             raise TrainingError(
                 f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"

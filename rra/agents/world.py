@@ -1,6 +1,8 @@
 """An environment, however it came: as an id, an instance, a factory or a vector environment."""
 
 import json
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -8,9 +10,10 @@ from typing import Any
 
 import gymnasium
 from gymnasium import Env, Space
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rra.agents.batches import Batch, Loop, Vector
+from rra.agents.batches import Batch, Loop, Team, Vector
 from rra.agents.copying import copy_of, is_as_registered
 from rra.agents.spaces import Actions, Observations, Part, parts_of
 from rra_envs.base import Batched, Simulation
@@ -20,6 +23,8 @@ Factory = Callable[[], Any]
 EnvLike = str | Env[Any, Any] | VectorEnv[Any, Any, Any] | Factory
 
 _MOST_BATCHED_COPIES, _MOST_LOOPED_COPIES = 256, 10  # for an evaluation
+_PHYSICS = "gymnasium.envs.box2d", "gymnasium.envs.mujoco"  # whose steps repay a message
+_FEWEST_COPIES_A_PROCESS = 2
 
 
 @dataclass
@@ -54,7 +59,7 @@ class World:
         }
         return World(**description | parts)
 
-    def for_training(self, size: int) -> Batch:
+    def for_training(self, size: int, cores: int = 1) -> Batch:
         raise ValueError(
             "this agent's environment could not be saved: give it to rra.load(path, env=...)"
         )
@@ -77,7 +82,7 @@ class Single(World):
         self._know(env, env.observation_space, env.action_space)
         self._given, self._make, self._spare = [env], factory, list[Any]()
         self._native: Callable[[int], Any] | None = None
-        self._bare = is_bare(env)
+        self._bare, self._recipe = is_bare(env), None
         inner, spec, limit = env.unwrapped, env.spec, self.time_limit
         ours = type(inner).__module__.startswith("rra_envs.")  # a subclass may override `step`
         if self._bare and ours and isinstance(inner, Simulation):
@@ -86,6 +91,8 @@ class Single(World):
             return
         if spec and (by_id or (self._bare and is_as_registered(env))):
             self.arguments = _if_json(spec.kwargs)
+            if self._bare and (by_id or not factory) and self.arguments is not None:
+                self._recipe = _recipe(spec, self.arguments, limit)
             if self._bare and spec.vector_entry_point and limit and limit == spec.max_episode_steps:
                 self._native = lambda size: gymnasium.make_vec(spec, size)
         if factory is not None and (second := factory()).unwrapped is not inner:
@@ -95,14 +102,18 @@ class Single(World):
         else:
             self._make, self.fixed_size, self.shared = None, 1, True
 
-    def _loop(self, ready: list[Any], size: int) -> Batch:
+    def _loop(self, ready: list[Any], size: int) -> Loop:
         while self._make and len(ready) < size:
             ready.append(self._make())
         return Loop(ready[:size], self.observations)
 
-    def for_training(self, size: int) -> Batch:
+    def for_training(self, size: int, cores: int = 1) -> Batch:
         if self._native and (size > 1 or not self._make):
             return Vector(self._native(size), self.observations)
+        processes = min(cores, size // _FEWEST_COPIES_A_PROCESS)
+        if self._recipe and processes > 1:
+            shares = [size // processes] * (processes - 1)
+            return Team(self._loop(self._given, size - sum(shares)), self._recipe, shares)
         return self._loop(self._given, size)
 
     def for_evaluation(self, episodes: int) -> Batch:
@@ -136,11 +147,25 @@ class Vectorised(World):
             else Vector(env, self.observations)
         )
 
-    def for_training(self, size: int) -> Batch:
+    def for_training(self, size: int, cores: int = 1) -> Batch:
         return self._batch(self._env)
 
     def for_evaluation(self, episodes: int) -> Batch:
         return self._batch(self._env if self.shared else copy_of(self._env))
+
+
+def _recipe(spec: EnvSpec, arguments: dict[str, Any], limit: int | None) -> dict[str, Any] | None:
+    """The `EnvSpec` for another process, if the environment is Gymnasium's own physics."""
+    if os.name != "posix" or not sys.executable or getattr(sys, "frozen", False):
+        return None
+    if not str(spec.entry_point).startswith(_PHYSICS) or arguments.get("render_mode"):
+        return None
+    return {
+        "id": spec.id,
+        "entry_point": spec.entry_point,
+        "kwargs": arguments,
+        "max_episode_steps": limit,
+    }
 
 
 def _if_json(arguments: dict[str, Any]) -> dict[str, Any] | None:

@@ -18,7 +18,7 @@ from rra_kernels.capture.tiling import Registers, collapsed, tile_for
 from rra_kernels.cpu import cache, threads
 
 _CYCLES_TO_SHARE_A_LOOP = 6_000
-_CYCLES_TO_WAKE_THREADS = 150_000
+_WORK_TO_WAKE_THREADS = 10_000_000  # elements; once woken, they spin on the other cores for a while
 _THREAD_NUMBER, _THREAD_COUNT, _BARRIER, _FIRST_BUFFER = range(4)  # the words of the argument
 
 Place = tuple[int, int]
@@ -78,7 +78,7 @@ class _Native:
         self._places |= {x: (_FIRST_BUFFER + index, 0) for index, x in enumerate(outer, 1)}
         self._pack = struct.Struct(f"{_FIRST_BUFFER + len(self._storages)}Q").pack
         elements = [np.prod(loop.sizes) for loop in loops]
-        self._large = sum(elements) / 16 > _CYCLES_TO_WAKE_THREADS
+        self._large = sum(elements) > _WORK_TO_WAKE_THREADS
         self._loops, self._kernels = loops, dict[bool, cache.Native]()
 
     def _compile(self, shared: bool) -> cache.Native:

@@ -1,0 +1,115 @@
+"""Steps single environments one after another, in this process or in one of their own.
+
+A physics engine holds Python's lock for much of each step, so a thread would gain nothing.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Encode = Callable[[Sequence[Any]], Array]
+
+_SPIN_SECONDS = 5e-4  # waking a process that sleeps takes as long as a step
+
+
+def step_each(envs: Sequence[Any], actions: Array, encode: Encode) -> tuple[Array, ...]:
+    """The observations before and after any reset, the rewards, terminated and truncated."""
+    results = [env.step(action) for env, action in zip(envs, actions, strict=True)]
+    seen, rewards, terminated, truncated, _ = zip(*results, strict=True)
+    observations = reached = encode(seen)  # a copy, before a reset can reuse the buffers
+    flags = np.array(terminated, bool), np.array(truncated, bool)
+    if any(terminated) or any(truncated):
+        ended = (flags[0] | flags[1]).nonzero()[0]
+        observations = reached.copy()
+        observations[ended] = encode([envs[lane].reset()[0] for lane in ended.tolist()])
+    return reached, observations, np.array(rewards, float), *flags
+
+
+def _receive(line: socket.socket, into: Array) -> Array:
+    rest, deadline = into.data.cast("B"), time.perf_counter() + _SPIN_SECONDS
+    while rest:
+        try:
+            count = line.recv_into(rest, 0, socket.MSG_DONTWAIT * (time.perf_counter() < deadline))
+        except BlockingIOError:
+            os.sched_yield()
+            continue
+        except ConnectionError:
+            count = 0
+        if not count:
+            raise ConnectionError("the process that steps the environments has ended")
+        rest = rest[count:]
+    return into
+
+
+def _stop(process: "subprocess.Popen[bytes]", line: socket.socket, parent: int) -> None:
+    line.close()
+    if os.getpid() == parent:
+        process.kill()
+        process.wait()
+
+
+class Worker:
+    """A process that makes an environment from `EnvSpec(**recipe)` for each seed.
+
+    The observations must be arrays, of `size` numbers.
+    """
+
+    def __init__(self, recipe: dict[str, Any], seeds: Sequence[int], size: int) -> None:
+        self._line, theirs = socket.socketpair()
+        self._line.setblocking(True)
+        self._shape, job = (len(seeds), size), json.dumps([theirs.fileno(), recipe, seeds])
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-W", "ignore", "-m", __name__, job],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        weakref.finalize(self, _stop, self._process, self._line, os.getpid())
+
+    def first_observations(self) -> Array:
+        return _receive(self._line, np.empty(self._shape, np.float32))
+
+    def begin_step(self, actions: Array) -> None:
+        with contextlib.suppress(ConnectionError):  # `end_step` will say so
+            self._line.sendall(actions.tobytes())
+
+    def end_step(self) -> tuple[Array, ...]:
+        """As `step_each`."""
+        count, size = self._shape
+        table = _receive(self._line, np.empty((count, 2 * size + 3)))
+        return table[:, :size], table[:, size:-3], *table[:, -3:].T
+
+
+def _serve(descriptor: int, recipe: dict[str, Any], seeds: list[int]) -> None:
+    def encode(observations: Sequence[Any]) -> Array:
+        return np.array(observations, np.float32).reshape(len(observations), -1)
+
+    line, envs = (
+        socket.socket(fileno=descriptor),
+        [gymnasium.make(EnvSpec(**recipe)) for _ in seeds],
+    )
+    space: Any = envs[0].action_space
+    with contextlib.suppress(ConnectionError):
+        line.sendall(encode([x.reset(seed=n)[0] for x, n in zip(envs, seeds, strict=True)]).data)
+        while True:
+            actions = _receive(line, np.empty((len(envs), *space.shape), space.dtype))
+            line.sendall(np.column_stack(step_each(envs, actions, encode)).tobytes())
+
+
+if __name__ == "__main__":
+    _serve(*json.loads(sys.argv[1]))
