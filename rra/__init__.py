@@ -21,8 +21,13 @@ if TYPE_CHECKING:
     from rra.algebra import Aggregator as Aggregator
     from rra.algebra import check_laws as check_laws
     from rra.algebra import parse as parse
+    from rra.alignment import Calibrator as Calibrator
+    from rra.alignment import diagnose as diagnose
+    from rra.alignment import suboptimality_bound as suboptimality_bound
+    from rra.alignment import terminal_value as terminal_value
     from rra.exact import solve as solve
     from rra.targets import Tracker as Tracker
+    from rra.targets import episode_returns as episode_returns
     from rra.targets import explain as explain
     from rra.targets import gae as gae
     from rra.targets import returns as returns
@@ -33,8 +38,18 @@ if TYPE_CHECKING:
 # Each name loads when first used: importing torch takes seconds, and `rra --help` must not.
 _EXPORTS = {
     "algebra": ["Aggregator", "check_laws", "parse"],
-    "targets": ["Tracker", "explain", "gae", "returns", "running", "signals", "statistics"],
+    "targets": [
+        "Tracker",
+        "episode_returns",
+        "explain",
+        "gae",
+        "returns",
+        "running",
+        "signals",
+        "statistics",
+    ],
     "exact": ["solve"],
+    "alignment": ["Calibrator", "diagnose", "suboptimality_bound", "terminal_value"],
     "agents": [
         "A2C",
         "DQN",

@@ -2,16 +2,19 @@
 
 import gymnasium
 
-for _name, _module, _limit in [
-    ("Tabular", "tabular", 1000),
-    ("Grid", "grid", 100),
-    ("Wind", "wind", 128),
-    ("RegimeMarket", "regime_market", 252),
-    ("Portfolio", "portfolio", None),
+for _name, _module, _batched, _limit in [
+    ("Tabular", "tabular", "make_batched", 1000),
+    ("Grid", "grid", "make_batched", 100),
+    ("Wind", "wind", "make_batched", 128),
+    ("RegimeMarket", "regime_market", "make_batched", 252),
+    ("Portfolio", "portfolio", "make_batched", None),
+    ("Cycle", "misaligned", "make_batched_cycle", 500),
+    ("PositiveMDP", "misaligned", "make_batched_positive", 500),
+    ("NegativeMDP", "misaligned", "make_batched_negative", 500),
 ]:
     gymnasium.register(
         f"rra/{_name}-v0",
         entry_point=f"rra_envs.{_module}:{_name}",
-        vector_entry_point=f"rra_envs.{_module}:make_batched",
+        vector_entry_point=f"rra_envs.{_module}:{_batched}",
         max_episode_steps=_limit,
     )

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
+
+from rra_envs.limits import is_bare, time_limit_of
 
 
 def _listed(entries: Any, what: str) -> list[Any]:
@@ -79,3 +82,18 @@ class Table:
         return [
             pairs[state * self.actions : (state + 1) * self.actions] for state in range(self.states)
         ]
+
+
+def table_of(table_or_env: Any, start: Any = None) -> tuple[Table, int | None]:
+    """From `P`, an environment that has one, or its id. With it comes any time limit."""
+    env = gymnasium.make(table_or_env) if isinstance(table_or_env, str) else table_or_env
+    if callable(env) or isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError(f"give a table, a single environment or its id, not {env!r}")
+    if not isinstance(env, gymnasium.Env):
+        return Table(env, 0 if start is None else start), None
+    if not is_bare(env):
+        raise ValueError(f"the table P knows nothing of the wrappers of {env}: pass a table")
+    if not hasattr(env.unwrapped, "P"):
+        raise ValueError(f"{env.unwrapped} has no transition table P")
+    start = getattr(env.unwrapped, "initial_state_distrib", 0) if start is None else start
+    return Table(env.unwrapped.P, start), time_limit_of(env)

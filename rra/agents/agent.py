@@ -21,6 +21,7 @@ from rra.agents.settings import Settings, is_whole
 from rra.agents.spaces import Array
 from rra.agents.world import EnvLike, World, world_of
 from rra.algebra import Aggregator, as_objective
+from rra.alignment import Diagnosis, diagnose
 from rra.targets import Tracker
 from rra.targets.methods import choose_method
 
@@ -173,6 +174,11 @@ class Agent(ABC, Generic[S]):
         collector = Collector(batch, self.world.actions, self._acting_tracker(batch.size), seeds)
         played = evaluation.play(collector, self._act, int(episodes), self.world.time_limit)
         return evaluation.estimate(self.objective, played)
+
+    def diagnose(self, episodes: int = 100) -> Diagnosis:
+        """The objective against the total, on an evaluation and the latest training episodes."""
+        recent = [each for _, each in self._collector.finished] if self._collector else []
+        return diagnose([*recent, *self.evaluate(episodes).episodes], self.objective)
 
     def policy(self) -> Policy:
         """A function from an observation, and the last reward, to an action."""

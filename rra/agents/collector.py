@@ -14,7 +14,8 @@ from rra.targets import Tracker
 from rra_kernels.capture import captured
 
 _RECENT_EPISODES = 100
-_LARGEST = 1e30
+LARGEST = 1e30
+"""Of a number that a float32 network is to take or give."""
 _GOING_ON, _ENDED, _FAULTY = range(3)
 
 
@@ -68,6 +69,8 @@ class Collector:
         self._first_rows = np.zeros(self.size, int)  # of the episodes under way
         self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
         """The latest episodes, each with the environment that played it."""
+        self.just_finished: list[tuple[int, Episode]] = []
+        """Those of them that the last step ended."""
         observations = batch.reset(seeds)
         self._require_finite("an observation", observations)
         self.states = states_of(observations, tracker.features)
@@ -89,6 +92,7 @@ class Collector:
         self._row += 1
         if (verdict := verdict.item()) == _FAULTY:
             self._complain(step, signals, features)
+        self.just_finished = []
         if verdict == _ENDED:
             self._note_episodes(step)
         self.steps += self.size
@@ -107,7 +111,7 @@ class Collector:
         held.copy_(torch.cat([observations, next_features.float()], dim=1))
         sound = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
         for values in (x for x in (signals, features) if x.numel()):
-            sound &= (values.abs() <= _LARGEST).all()
+            sound &= (values.abs() <= LARGEST).all()
         verdict = torch.where(sound, (terminated | truncated).any() * _ENDED, _FAULTY)
         return states, signals, torch.cat([reached, features.float()], dim=1), features, verdict
 
@@ -121,8 +125,9 @@ class Collector:
         for lane in (step.terminated | step.truncated).nonzero()[0].tolist():
             if step.real[lane]:
                 rewards = self._rewards[self._first_rows[lane] : self._row, lane].copy()
-                self.finished.append((lane, Episode(rewards, bool(step.terminated[lane]))))
+                self.just_finished.append((lane, Episode(rewards, bool(step.terminated[lane]))))
             self._first_rows[lane] = self._row
+        self.finished += self.just_finished
 
     def _require_finite(self, what: str, values: Array, advice: str = "") -> None:
         if math.isfinite(np.vdot(values, values)) or np.isfinite(values).all():
@@ -138,7 +143,7 @@ class Collector:
         advice = ": it has no finite value on this episode's rewards, which may be too few"
         self._require_finite("the objective", signals, advice)
         name, values = "running statistic", features
-        if np.abs(signals).max() > _LARGEST:
+        if np.abs(signals).max() > LARGEST:
             name, values = "objective's change", signals
         raise TrainingError(
             f"the {name} reaches {np.abs(values).max():.3g} at step {self.steps + 1}, too much for "

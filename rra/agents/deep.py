@@ -1,5 +1,6 @@
 """What the learners with networks share."""
 
+import math
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.agent import Agent, prefixed, under
+from rra.agents.collector import LARGEST
 from rra.agents.networks import Body, Network, mlp, outline
 from rra.agents.normalizer import Normalizer
 from rra.agents.optimizer import Optimizer
@@ -78,6 +80,10 @@ class DeepAgent(Agent[S]):
         if isinstance(network, nn.Module):
             raise TypeError(
                 "network must be a function that makes a module, as in `lambda inputs: ...`"
+            )
+        if any(LARGEST < abs(each) < math.inf for each in self.objective.init):
+            raise ValueError(
+                f"{self.objective} ends in a value past {LARGEST:g}, too much for a float32 network"
             )
         self.device, self._own_network = torch.device(device), network is not None
         observed = self.world.observations.scalings

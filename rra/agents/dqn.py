@@ -40,7 +40,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
 
     def _prepare(self) -> list[Optimizer]:
         self._optimizer = Optimizer("critic", self.critic, self.settings.max_grad_norm)
-        self._followed_at = 0
+        self._followed_at = 0.0
         return [self._optimizer]
 
     def _decide(self, inputs: Tensor) -> Tensor:
@@ -61,9 +61,10 @@ class DQN(OffPolicyAgent[DQNSettings]):
         return (self._decide(inputs) != actions)[:, 0]
 
     def _update(self, windows: Windows) -> None:
-        if self.steps - self._followed_at >= self.settings.target_update_interval:
+        clock = self.steps + self._idle_steps
+        if clock - self._followed_at >= self.settings.target_update_interval:
             self._move_target()
-            self._followed_at = self.steps
+            self._followed_at = clock
         self._fit_critic(self._learning_rate, *windows)
 
     @captured

@@ -40,6 +40,11 @@ def outline(module: nn.Module) -> list[object] | None:
     return settings
 
 
+def root_mean_square(values: Tensor) -> Tensor:
+    """A terminal value may be so large that float32 cannot hold its square."""
+    return values.detach().double().square().mean().sqrt().float()
+
+
 class Network(nn.Module):
     """A body, and a last layer whose outputs start near 0."""
 

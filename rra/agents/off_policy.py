@@ -7,11 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rra.agents.collector import Collector
+from rra.agents.agent import prefixed
+from rra.agents.calibrated_replay import CalibratedReplay
+from rra.agents.collector import Collector, Transition
 from rra.agents.deep import DeepAgent, DeepSettings
 from rra.agents.replay import Replay, Windows
-from rra.agents.settings import real, whole, widths
+from rra.agents.settings import objective_text, real, switch, whole, widths
 from rra.agents.spaces import Array
+from rra.algebra.builtins import dsum, total
+from rra.alignment import Calibrator
 from rra_kernels.capture import forget
 
 _MOST_IMPATIENCE = 0.1
@@ -33,6 +37,15 @@ class OffPolicySettings(DeepSettings):
     """Rewards in a target, before it bootstraps."""
     tau: float | None = real(None, high=1)
     """How far a target network moves. None is 0.005, or 0.05 where a sum has no discount."""
+    calibrate: bool = switch(False)
+    """Train plainly, then on rewards that an `rra.Calibrator` has shifted. For `dsum` alone."""
+    calibration_start: float = real(0.5, high=1)
+    """The share of training, counted from the agent's first step, that is plain."""
+    calibration_updates: int = whole(6000, least=0)
+    """On the stored episodes, once they are calibrated, before the next step."""
+    min_slope: float = real(0.1)
+    percentile: float = real(1 / 3, high=1)
+    rank_by: str = objective_text("total()")
 
 
 class Minibatch(NamedTuple):
@@ -58,13 +71,37 @@ S = TypeVar("S", bound=OffPolicySettings)
 class OffPolicyAgent(DeepAgent[S]):
     _activation = nn.ReLU
     _replay: Replay | None = None
-    _updates = 0
+    _updates, _idle_steps = 0, 0.0
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.calibrator = self._calibrator() if self.settings.calibrate else None
+
+    def _calibrator(self) -> Calibrator:
+        gamma, settings = max(self.method.discounts), self.settings
+        if self.objective not in (dsum(gamma), total()):
+            raise ValueError(
+                f"calibrate=True needs a plain dsum(gamma) with no terminal value, not "
+                f"{self.objective}. To rank episodes by another objective, give it as rank_by"
+            )
+        return Calibrator(gamma, settings.min_slope, settings.percentile, settings.rank_by)
 
     @abstractmethod
     def _explore(self, states: Array) -> Array: ...
 
     @abstractmethod
     def _update(self, windows: Windows) -> None: ...
+
+    def _tensors(self) -> dict[str, Tensor]:
+        names = ("values", "targets") if self.calibrator else ()
+        corners = {name: getattr(self.calibrator, name) for name in names}
+        return super()._tensors() | prefixed("calibrator", corners)
+
+    def _restore(self, tensors: dict[str, Tensor]) -> None:
+        super()._restore(tensors)
+        if self.calibrator:
+            self.calibrator.values = tensors["calibrator.values"].numpy()
+            self.calibrator.targets = tensors["calibrator.targets"].numpy()
 
     def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
         """Which old actions the policy would not take. What followed those says nothing of it."""
@@ -103,22 +140,39 @@ class OffPolicyAgent(DeepAgent[S]):
                 actions = self._explore(collector.states)
             step = self._step(collector, actions)
             if self._replay is None:
-                self._replay = Replay(settings.buffer_size, settings.n_steps, step)
-            self._replay.add(step)
+                self._replay = self._replay_like(step)
+            self._replay.add(step, collector.just_finished)
             self._note_states(step.states, step.real)
         # A loaded agent has an empty replay: its first few steps are no diet to train on.
         enough = min(settings.learning_starts, settings.buffer_size // 2)
         if self.steps >= settings.learning_starts and self._replay and len(self._replay) >= enough:
             count = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
             self._train(lambda: self._replay_steps(count))
+            if self.calibrator:
+                self._switch_when_due(count / (self.steps - before))
 
-    def _replay_steps(self, updates: int) -> None:
+    def _replay_like(self, step: Transition) -> Replay:
+        sizes = self.settings.buffer_size, self.settings.n_steps, step
+        return CalibratedReplay(*sizes, self.calibrator) if self.calibrator else Replay(*sizes)
+
+    def _switch_when_due(self, updates_a_step: float) -> None:
+        assert isinstance(self._replay, CalibratedReplay)
+        due = self.steps >= self.settings.calibration_start * self._last_step
+        if due and not self._replay.is_calibrated and self._replay.calibrate():
+            pace = 1 / updates_a_step if updates_a_step else 1
+            self._train(lambda: self._replay_steps(self.settings.calibration_updates, pace))
+
+    def _replay_steps(self, updates: int, idle_steps: float = 0) -> None:
+        """Each update counts for `idle_steps` on the clock, where no real steps come between."""
         assert self._replay is not None
         for _ in range(updates):
             if self._updates % _REFRESH_PERIOD == 0:
                 self._refresh()
+            if (windows := self._replay.sample(self.settings.batch_size, self._random)) is None:
+                return
             self._updates += 1
-            self._update(self._replay.sample(self.settings.batch_size, self._random))
+            self._idle_steps += idle_steps
+            self._update(windows)
 
     def _refresh(self) -> None:
         self.method.refresh(self._tracker)

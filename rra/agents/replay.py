@@ -4,17 +4,19 @@ A step's next state is the state of the row after it, so each is stored once. Wh
 cut short, and after the newest step, that row holds a state and no step.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, from_numpy
 
-from rra.agents.collector import Transition, room_for
+from rra.agents.collector import Episode, Transition, room_for
 from rra.agents.spaces import Array
 from rra_kernels.capture import captured
 
 _SPARE_ROWS = 3  # so that the newest step always outlives the rows written after it
+_MOST_REDRAWS = 20
 
 
 class Windows(NamedTuple):
@@ -38,43 +40,54 @@ class Replay:
         self._stored = Transition(*(x.reshape(self._size, *x.shape[2:]) for x in stored))
         """Row by row, so that memory is touched as it fills. `real` marks the steps."""
         self._heads = np.arange(self._lanes)
+        """Where each lane's next step goes. Places count on past the ring's end."""
         self._reach, self._added = np.zeros((), int), 0
 
     def __len__(self) -> int:
         return min(self._added, self._size)
 
-    def add(self, step: Transition) -> None:
+    def add(self, step: Transition, finished: Sequence[tuple[int, Episode]] = ()) -> None:
+        """`finished` are the episodes that the step ended, with their lanes."""
         self._add(*step)
         self._added += self._lanes
 
     @captured
     def _add(self, *step: Tensor) -> None:
         *_, next_states, terminated, truncated, real = step
-        heads, after = from_numpy(self._heads), self._after(from_numpy(self._heads), 1)
+        heads = from_numpy(self._heads)
+        here, after = self._after(heads, 0), self._after(heads, 1)
         for stored, values in zip(map(from_numpy, self._stored), step, strict=True):
             if values is not next_states:
-                stored[heads] = values.to(stored.dtype)
+                stored[here] = values.to(stored.dtype)
         from_numpy(self._stored.states)[after] = next_states
         from_numpy(self._stored.real)[after] = torch.zeros_like(real)
-        from_numpy(self._reach).clamp_(min=heads.amax() + 1)
-        heads.copy_(self._after(heads, real * (1 + (truncated & ~terminated))))
+        from_numpy(self._reach).clamp_(min=here.amax() + 1)
+        heads += self._lanes * real * (1 + (truncated & ~terminated))
 
     def cut(self) -> None:
         """The next steps do not follow on from the last."""
-        self._stored.real[self._heads] = False
-        heads = from_numpy(self._heads)
-        heads.copy_(self._after(heads, 1))
+        self._stored.real[self._heads % self._size] = False
+        self._heads += self._lanes
 
     def _after(self, places: Tensor, rows: Tensor | int) -> Tensor:
         return (places + rows * self._lanes).fmod(self._size)
 
-    def sample(self, count: int, random: np.random.Generator) -> Windows:
-        """The next sample overwrites this one."""
-        reach, real = self._reach.item(), self._stored.real
+    def sample(self, count: int, random: np.random.Generator) -> Windows | None:
+        """None if no step can be used. The next sample overwrites this one."""
+        reach = self._reach.item()
         drawn = (random.random(count) * reach).astype(int)  # `integers` takes five times as long
-        while len(again := (~real[drawn]).nonzero()[0]):
+        for _ in range(_MOST_REDRAWS):
+            if not len(again := self._unusable(drawn).nonzero()[0]):
+                return self._windows(drawn)
             drawn[again] = random.random(len(again)) * reach
-        return Windows(*self._gather(drawn))
+        usable = np.flatnonzero(~self._unusable(np.arange(reach)))
+        return self._windows(random.choice(usable, count)) if len(usable) else None
+
+    def _unusable(self, places: Array) -> Array:
+        return ~self._stored.real[places]
+
+    def _windows(self, places: Array) -> Windows:
+        return Windows(*self._gather(places))
 
     @captured
     def _gather(self, first: Tensor) -> tuple[Tensor, ...]:

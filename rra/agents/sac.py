@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from rra import targets as batched
 from rra.agents.distributions import LOG_ROOT_TWO_PI
 from rra.agents.exploration import count_actions
-from rra.agents.networks import Body, Critic, Network
+from rra.agents.networks import Body, Critic, Network, root_mean_square
 from rra.agents.off_policy import Minibatch, OffPolicyAgent, OffPolicySettings, pick
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
 from rra.agents.replay import Windows
@@ -155,8 +155,10 @@ class SAC(OffPolicyAgent[SACSettings]):
         temperature = unit * log.exp() if fixed is None else fixed
         targets = self._soft_targets(batch, noise[0], temperature)
         self.critic.adapt(targets, self._target)
-        sizes = self.method.score(targets[:, :-1], batch.inputs).nan_to_num(0, 0, 0)
-        unit.copy_(torch.where(unit == 0, 0.1 * sizes.square().mean().sqrt(), unit))
+        size = root_mean_square(
+            self.method.score(targets[:, :-1], batch.inputs).nan_to_num(0, 0, 0)
+        )
+        unit.copy_(torch.where(unit == 0, 0.1 * size, unit))
         with torch.enable_grad():
             loss = self._critic_loss(batch, targets)
         self._critic_optimizer.descend(loss, learning_rate)
@@ -167,7 +169,9 @@ class SAC(OffPolicyAgent[SACSettings]):
                 self.critic(options.critic_inputs), batch.inputs, temperature
             )
             gain = options.shares * (scores.amin(dim=0) - temperature * options.logs)
-            loss = -gain.sum(dim=1).mean() / torch.where(unit == 0, 1, unit)
+            # The first targets may have held no terminal value, and been far smaller than these.
+            scale = unit.maximum(1e-4 * root_mean_square(scores.nan_to_num(0, 0, 0)))
+            loss = -gain.sum(dim=1).mean() / torch.where(scale == 0, 1, scale)
         self._actor_optimizer.descend(loss, learning_rate)
 
         if fixed is None:

@@ -10,6 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from rra.algebra import Aggregator, as_objective
+from rra.algebra.parser import is_readable
+
 
 def _setting(
     default: Any, wanted: str, holds: Callable[[Any], bool], tidy: Callable[[Any], Any]
@@ -40,6 +43,16 @@ def real(default: float | None, low: float = 0, high: float = math.inf) -> Any:
 
 def switch(default: bool) -> Any:
     return _setting(default, "True or False", lambda x: isinstance(x, bool | np.bool_), bool)
+
+
+def objective_text(default: str) -> Any:
+    """Text, so that it can be saved. An aggregator will do, if its text spells it."""
+
+    def holds(x: Any) -> bool:
+        return isinstance(x, str) or (isinstance(x, Aggregator) and is_readable(x))
+
+    wanted = "built-in aggregators, or their text"
+    return _setting(default, wanted, holds, lambda x: str(as_objective(x)))
 
 
 def widths(*default: int) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rra.agents.networks import Body, Critic, Network
+from rra.agents.networks import Body, Critic, Network, root_mean_square
 from rra.agents.off_policy import OffPolicyAgent, OffPolicySettings, pick
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
 from rra.agents.replay import Windows
@@ -92,7 +92,7 @@ class TD3(OffPolicyAgent[TD3Settings]):
             # Far out, tanh passes no gradient: an actor that an early critic sent there would stay.
             stuck = (unsquashed.abs() - 3).relu().square().mean()
             mean = scores.mean()
-            size = ((scores - mean).square().mean().sqrt() + 0.01 * mean.abs()).detach()
+            size = root_mean_square(scores - mean) + 0.01 * mean.abs().detach()
             loss = 0.01 * stuck - mean / torch.where(size == 0, 1, size)
         self._actor_optimizer.descend(loss, learning_rate)
         follow(self._target_actor, self.actor, self._tau)

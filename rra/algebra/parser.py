@@ -139,3 +139,11 @@ def as_objective(objective: Aggregator | str) -> Aggregator:
             f"an objective is an Aggregator or its text, not a {type(objective).__name__}{advice}"
         )
     return objective
+
+
+def is_readable(objective: Aggregator) -> bool:
+    """Whether its text gives it back, as that of a user's own aggregator does not."""
+    try:
+        return parse(str(objective)) == objective
+    except ValueError:
+        return False

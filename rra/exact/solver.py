@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
-import gymnasium
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
@@ -12,8 +11,7 @@ from scipy.sparse import csgraph, linalg
 from rra.algebra import Aggregator, as_objective
 from rra.exact.product import Array, Layer, Product
 from rra.targets.channels import channels_of
-from rra_envs.limits import is_bare, time_limit_of
-from rra_envs.table import Table
+from rra_envs.table import table_of
 
 _SWEEPS_PER_SOLVE = 500
 _CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value
@@ -142,18 +140,7 @@ def solve(
         )
     if horizon is not None and not (isinstance(horizon, Integral) and horizon >= 1):
         raise ValueError(f"horizon must be a whole number, 1 or more, not {horizon!r}")
-    env = gymnasium.make(table_or_env) if isinstance(table_or_env, str) else table_or_env
-    limit = None
-    if callable(env) or isinstance(env, gymnasium.vector.VectorEnv):
-        raise TypeError(f"solve takes a table, a single environment or its id, not {env!r}")
-    if isinstance(env, gymnasium.Env):
-        if not is_bare(env):
-            raise ValueError(f"the table P knows nothing of the wrappers of {env}: pass a table")
-        if not hasattr(env.unwrapped, "P"):
-            raise ValueError(f"{env.unwrapped} has no transition table P")
-        table_or_env, limit = env.unwrapped.P, time_limit_of(env)
-        start = getattr(env.unwrapped, "initial_state_distrib", 0) if start is None else start
-    table = Table(table_or_env, 0 if start is None else start)
+    table, limit = table_of(table_or_env, start)
     if horizon is None and channels_of(objective, None).discounts.max() == 1:
         horizon = limit
 

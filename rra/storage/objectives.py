@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rra.algebra import Aggregator, as_objective, parse
+from rra.algebra import Aggregator, as_objective
+from rra.algebra.parser import is_readable
 
 _PROBES = [[0.3, -0.1, 0.4, 0.1, -0.5, 0.9], [2.0, 7.0, 1.0, 8.0], [-250.0, 31.0, 4000.0]]
 
@@ -15,11 +16,7 @@ def _behaviour(objective: Aggregator, probes: list[list[float]]) -> list[list[fl
 
 
 def describe_objective(objective: Aggregator) -> dict[str, Any]:
-    try:
-        readable = parse(str(objective)) == objective
-    except ValueError:
-        readable = False
-    behaviour = _behaviour(objective, _PROBES)
+    readable, behaviour = is_readable(objective), _behaviour(objective, _PROBES)
     return {"text": str(objective), "readable": readable, "probes": _PROBES, "behaviour": behaviour}
 
 

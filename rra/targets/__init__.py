@@ -2,6 +2,16 @@
 
 from rra.targets.batched import gae, returns, running, signals, statistics
 from rra.targets.explanation import explain
+from rra.targets.ragged import episode_returns
 from rra.targets.tracker import Tracker
 
-__all__ = ["Tracker", "explain", "gae", "returns", "running", "signals", "statistics"]
+__all__ = [
+    "Tracker",
+    "episode_returns",
+    "explain",
+    "gae",
+    "returns",
+    "running",
+    "signals",
+    "statistics",
+]

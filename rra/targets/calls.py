@@ -154,7 +154,7 @@ def prepare(threads: int, *arguments: Any) -> tuple[Job, Plan, bool]:
     return job, job.plan(backend_for(device, threads)), recycle
 
 
-def _as_array(name: str, given: Any) -> Any:
+def as_array(name: str, given: Any) -> Any:
     if isinstance(given, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array: say what its gaps hold, with .filled()")
     try:
@@ -179,7 +179,7 @@ def run(
             forms.append((each.dtype, each.shape, each.stride(), each.device))
         else:
             if type(each) is not np.ndarray:
-                each = _as_array(INPUTS[len(forms)], each)
+                each = as_array(INPUTS[len(forms)], each)
             if n_step:
                 each = np.ascontiguousarray(each)
             forms.append((each.dtype, each.shape, each.strides, None))

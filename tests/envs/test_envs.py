@@ -17,6 +17,9 @@ PRICES = np.exp(np.random.default_rng(0).normal(0, 0.01, (200, 3)).cumsum(axis=0
 ARGUMENTS = {
     "rra/Tabular-v0": {"P": cases("mdps")[2]["P"]},
     "rra/Grid-v0": {},
+    "rra/Cycle-v0": {"gamma": 0.5},
+    "rra/PositiveMDP-v0": {"instance": 3},
+    "rra/NegativeMDP-v0": {},
     "rra/Wind-v0": {},
     "rra/RegimeMarket-v0": {},
     "rra/Portfolio-v0": {"prices": PRICES, "episode_length": 20},

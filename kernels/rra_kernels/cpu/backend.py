@@ -14,7 +14,7 @@ from rra_kernels.cpu.codegen import Kernel, Task, most_lanes
 from rra_kernels.cpu.threads import run_on
 from rra_kernels.launch import Launch
 
-_ELEMENTS_PER_THREAD = 1 << 17  # less is done before a sleeping thread has woken
+ELEMENTS_PER_THREAD = 1 << 17  # less is done before a sleeping thread has woken
 _LANES_PER_THREAD = 256  # shorter pieces of a row defeat the prefetcher
 _ELEMENTS_IN_CACHE = 1 << 20  # up to here, prefetching only costs
 _PREFETCHED_LANES = 512
@@ -23,17 +23,17 @@ _TRANSPOSED_PANEL = 32  # each lane of a transposed input keeps a cache line of 
 _pointer_at = ctypes.c_size_t.from_address
 
 
-def _address(buffer: Any) -> int:
+def address(buffer: Any) -> int:
     if type(buffer) is np.ndarray:
         # PyArray_DATA, the field after the object's header. `ctypes.data` is far slower.
         return _pointer_at(id(buffer) + object.__basicsize__).value
     return buffer.data_ptr()  # type: ignore[no-any-return]
 
 
-def _object_code(source: str, symbol: str, machine: Any) -> bytes:
-    from rra_kernels.cpu.compiler import object_code  # Numba is slow to import
+def object_code(source: str, symbol: str, machine: Any) -> bytes:
+    from rra_kernels.cpu import compiler  # Numba is slow to import
 
-    return object_code(source, symbol, machine)
+    return compiler.object_code(source, symbol, machine)
 
 
 class Cpu(NamedTuple):
@@ -41,7 +41,7 @@ class Cpu(NamedTuple):
 
     def _useful_threads(self, launch: Launch) -> int:
         work = launch.steps * max(launch.lanes, 2) * max(len(launch.scan.step), 1)
-        return max(min(self.threads, work // _ELEMENTS_PER_THREAD), 1)
+        return max(min(self.threads, work // ELEMENTS_PER_THREAD), 1)
 
     def chunks(self, launch: Launch) -> int:
         threads = self._useful_threads(launch)
@@ -70,11 +70,11 @@ class Cpu(NamedTuple):
 
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
         kernel, tasks = Kernel(launch), self._tasks(launch)
-        native = cache.load(kernel.source, partial(_object_code, kernel.source))
+        native = cache.load(kernel.source, partial(object_code, kernel.source))
         words = kernel.words(tasks)
         call = native if len(tasks) == 1 else partial(run_on, self.threads, native)
         pack = struct.Struct(f"q{len(launch.buffers)}Q").pack
-        return lambda buffers: call(pack(0, *map(_address, buffers)) + words)
+        return lambda buffers: call(pack(0, *map(address, buffers)) + words)
 
     def scratch(self, size: int) -> Any:
         return np.empty(size)

@@ -196,6 +196,14 @@ def as_float(bits: Any) -> Any:
     return types.float64, lambda builder, value: builder.bitcast(value, DOUBLE)
 
 
+def _pointer_to(element: Any) -> Any:
+    def typer(address: Any) -> Any:
+        llvm = I64 if element == types.int64 else DOUBLE
+        return types.CPointer(element), lambda builder, x: builder.inttoptr(x, llvm.as_pointer())
+
+    return primitive(typer)
+
+
 def stack(size: Any) -> Any:
     """The address of `size` bytes on the stack, on a cache line's edge."""
 
@@ -210,3 +218,4 @@ def stack(size: Any) -> Any:
 
 _PRIMITIVES = load, load_flags, gather, store, stream, fence, prefetch, take_turn, as_float, stack
 NAMESPACE = {each.__name__: primitive(each) for each in _PRIMITIVES}
+NAMESPACE |= {"integers": _pointer_to(types.int64), "floats": _pointer_to(types.float64)}

@@ -28,7 +28,7 @@ def _options(tile: Tile) -> dict[str, Any]:
 
 
 @cache
-def _define(source: str) -> Any:
+def define(source: str) -> Any:
     import triton
     import triton.language
 
@@ -71,7 +71,7 @@ class Gpu(NamedTuple):
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
         tile = self.tile(launch)
         kernel = Kernel(launch, tile)
-        run = _define(kernel.source)[-(-launch.lanes // tile.lanes), launch.chunks]
+        run = define(kernel.source)[-(-launch.lanes // tile.lanes), launch.chunks]
         constants = torch.tensor([*kernel.constants, 0], dtype=torch.float64, device=self.device)
         arguments = constants, *kernel.sizes.values()
         options = _options(tile)
@@ -110,7 +110,7 @@ class Gpu(NamedTuple):
         ]
         hints = {(list(signature).index(name),): [["tt.divisibility", 16]] for name in aligned}
         return triton.compile(
-            ASTSource(_define(kernel.source), signature, attrs=hints),
+            ASTSource(define(kernel.source), signature, attrs=hints),
             target=GPUTarget("cuda", capability, _WARP),
             options=_options(tile),
         )

@@ -23,6 +23,11 @@ def {name}(x, y):
     return tl.where(x != x, x, tl.where(x {sign} y, x, y))
 
 """
+EXTREMES = [_EXTREME.format(name=x, sign=sign) for x, sign in (("maximum", ">"), ("minimum", "<"))]
+
+
+def writer() -> Writer:
+    return Writer(lambda text: f"tl.full([], {text}, tl.float64)", _FUNCTIONS)
 
 
 class Tile(NamedTuple):
@@ -40,7 +45,7 @@ class Kernel:
     def __init__(self, launch: Launch, tile: Tile) -> None:
         self._launch, self._tile = launch, tile
         self._before = states(len(launch.scan.step))
-        self._out = out = Writer(lambda text: f"tl.full([], {text}, tl.float64)", _FUNCTIONS)
+        self._out = out = writer()
         self.strides = self._strides()
         self.pointers = [*launch.buffers, "constants"]
         self.sizes = {
@@ -65,10 +70,7 @@ class Kernel:
         out.lines[head:head] = [
             f"    c{index} = tl.load(constants + {index})" for index in range(len(out.constants))
         ]
-        extremes = [
-            _EXTREME.format(name=n, sign=s) for n, s in (("maximum", ">"), ("minimum", "<"))
-        ]
-        self.source = "\n".join([*extremes, *out.lines]) + "\n"
+        self.source = "\n".join([*EXTREMES, *out.lines]) + "\n"
 
     def _strides(self) -> dict[str, int]:
         strides = {}

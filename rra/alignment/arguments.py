@@ -1,0 +1,15 @@
+"""Checks the numbers that the functions here take."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+
+def checked(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) -> float:
+    if not isinstance(value, Real) or not holds(float(value)):
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    return float(value)
+
+
+def share(name: str, value: Any) -> float:
+    return checked(name, value, "a number from 0 to 1", lambda x: 0 <= x <= 1)

@@ -1,0 +1,113 @@
+"""Shows whether a discount ranks episodes otherwise than their totals do."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rra.algebra import Aggregator, as_objective
+from rra.algebra.builtins import dsum, total
+from rra.algebra.combinators import stack
+from rra.alignment.arguments import checked, share
+from rra.targets.ragged import Array, Ragged
+
+
+class Bound(NamedTuple):
+    """On the total return that a greedy policy loses. Training lowers only the first two terms."""
+
+    mixed: float
+    """2 L sqrt(xi (1 - gamma) M) loss^(1/4)"""
+    loss: float
+    """2 L sqrt(xi loss)"""
+    discount: float
+    """2 L sqrt(xi) (1 - gamma) M"""
+
+    @property
+    def total(self) -> float:
+        return sum(self)
+
+
+def suboptimality_bound(
+    gamma: float,
+    *,
+    longest_episode: float,
+    largest_value: float,
+    bellman_loss: float = 0.0,
+    concentrability: float = 1.0,
+) -> Bound:
+    """The paper's Theorem 1, term by term.
+
+    Args:
+        longest_episode: L, which is `math.inf` where a policy can go round in a circle.
+        largest_value: M, a bound on the size of the critic's values.
+        bellman_loss: The critic's mean squared Bellman error, with the discount.
+        concentrability: xi, the most that a policy visits a state and action, over its share of
+            the data. It is 1 at best.
+    """
+    length = checked("longest_episode", longest_episode, "1 or more", lambda x: x >= 1)
+    xi = checked("concentrability", concentrability, "1 or more", lambda x: 1 <= x < math.inf)
+    size, loss = (
+        checked(name, value, "0 or more", lambda x: 0 <= x < math.inf)
+        for name, value in (("largest_value", largest_value), ("bellman_loss", bellman_loss))
+    )
+    gap = (1 - share("gamma", gamma)) * size
+    factors = math.sqrt(gap) * loss**0.25, math.sqrt(loss), gap
+    return Bound(*(each and 2 * length * math.sqrt(xi) * each for each in factors))
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    objective: Aggregator
+    rank_correlation: float
+    """Spearman's, of `totals` and `discounted`. NaN if all the totals are the same."""
+    totals: Array = field(repr=False)
+    discounted: Array = field(repr=False)
+    """The objective's value on each episode."""
+    lengths: Array = field(repr=False)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure with a point for each episode. It is also saved to any `path`."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(6.4, 4.4), layout="constrained")
+        axes = figure.subplots()
+        points = axes.scatter(self.totals, self.discounted, 14, self.lengths, alpha=0.7, lw=0)
+        axes.set_xlabel("total return")
+        axes.set_ylabel(str(self.objective), parse_math=False)
+        correlation = f"rank correlation {self.rank_correlation:.2f}"
+        verdict = "all of one total" if math.isnan(self.rank_correlation) else correlation
+        axes.set_title(f"{len(self.totals):,} episodes, {verdict}", loc="left")
+        axes.grid(alpha=0.3)
+        figure.colorbar(points, label="steps")
+        if path is not None:
+            figure.savefig(path, dpi=120)
+        return figure
+
+
+def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
+    """Sets each episode's discounted return against its total.
+
+    Args:
+        episodes: An evaluation, a list of its `episodes`, or a sequence of rewards for each.
+        gamma: The discount, or a whole objective such as `dsum(0.97, terminal=-5)`.
+    """
+    from scipy.stats import rankdata
+
+    objective = dsum(float(gamma)) if isinstance(gamma, Real) else as_objective(gamma)  # type: ignore[arg-type]
+    objective.single_value()
+    listed = list(getattr(episodes, "episodes", episodes))
+    if len(listed) < 2:
+        raise ValueError(f"it takes two or more episodes to compare ranks, not {len(listed)}")
+    given = Ragged.of(getattr(each, "rewards", each) for each in listed)
+    terminated = [getattr(each, "terminated", True) for each in listed]
+    totals, discounted = given.values(stack(total(), objective), terminated)
+    for index in np.flatnonzero(~np.isfinite(totals) | np.isnan(discounted))[:1]:
+        raise ValueError(f"episode {index} has a reward or a value that is NaN or infinite")
+    ranks = rankdata([totals, discounted], axis=1)
+    varied = np.ptp(ranks, axis=1) > 0
+    # One discounted return for different totals tells them apart no better than chance.
+    correlation = np.corrcoef(ranks)[0, 1] if varied.all() else 0.0 if varied[0] else math.nan
+    return Diagnosis(objective, float(correlation), totals, discounted, given.lengths)
