@@ -11,7 +11,9 @@ from timing import header, row
 
 import rra
 from rra.targets.calls import Job
-from rra_kernels.gpu.backend import Gpu
+from rra_kernels.gpu import ragged
+from rra_kernels.gpu.backend import Gpu, compiled_for
+from rra_kernels.scan import states
 
 CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
 H100 = Gpu(torch.device("cuda"), processors=132)
@@ -38,17 +40,34 @@ def launches(function, text, shape, n_step):
     return [launch for launch, _ in job.plan(H100).steps]
 
 
-def inspect(launch, capability):
-    """Registers a thread, bytes spilled, and whether a warp reads along a row."""
-    compiled = H100.compile_ahead(launch, capability)
+def usage_of(compiled):
+    """Registers a thread, and bytes spilled."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(compiled.asm["cubin"])
         usage = subprocess.check_output([CUOBJDUMP, "--dump-resource-usage", file.name], text=True)
-    registers, spilled = (int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK"))
+    return [int(re.search(rf"{name}:(\d+)", usage)[1]) for name in ("REG", "STACK")]
+
+
+def ragged_kernels():
+    fold = rra.parse("stack(sharpe(), dsum(0.99))").fold
+    shared = {"rewards": "*fp32", "edges": "*i64"}
+    rest = {"table": "*fp64", "constants": "*fp64", "episodes": "i32"}
+    yield (
+        "fold",
+        ragged.fold_source(fold.stepped(states(len(fold.statistics))))[0],
+        shared | rest,
+        1,
+    )
+    yield "shift", ragged.SHIFT, shared | {"amounts": "*fp64", "out": "*fp32"}, 4
+
+
+def inspect(launch, capability):
+    """`usage_of` it, and whether a warp reads along a row."""
+    compiled = H100.compile_ahead(launch, capability)
     text = compiled.asm["ttgir"]
     layouts = set(re.findall(r"tt\.load .*tensor<\d+x\d+x!tt.ptr<\w+>, (#\w+)>", text))
     orders = [re.search(rf"{name} = .*order = \[(\d)", text)[1] for name in layouts]
-    return registers, spilled, launch.lanes == 1 or all(x == "1" for x in orders)
+    return *usage_of(compiled), launch.lanes == 1 or all(x == "1" for x in orders)
 
 
 if __name__ == "__main__":
@@ -67,3 +86,8 @@ if __name__ == "__main__":
                     f"sm_{capability}",
                     *inspect(launch, capability),
                 )
+    header("Over ragged episodes", "kernel", "card", "registers", "spilled bytes")
+    for name, source, signature, warps in ragged_kernels():
+        for capability in (80, 90):
+            compiled = compiled_for(capability, source, signature, [], {"num_warps": warps})
+            row(name, f"sm_{capability}", *usage_of(compiled))

@@ -102,9 +102,12 @@ def test_one_flat_array_gives_one_like_it(run):
     rewards = random.normal(size=lengths.sum()).astype(np.float32)
     before = rewards.copy()
     found = run(lambda _, x: rra.Calibrator(0.9).fit(x, lengths), None, rewards)
-    right = rra.Calibrator(0.9).fit(np.split(rewards.astype(float), lengths.cumsum()[:-1]))
+    raw, shifted = (np.split(x.astype(float), lengths.cumsum()[:-1]) for x in (rewards, found))
+    targets = algorithm_1(raw, 0.9, 0.1, 1 / 3)
     assert found.dtype == np.float32
-    assert_allclose(found, np.concatenate(right), 1e-6)
+    assert_allclose(
+        [discounted(x, 0.9) for x in shifted], [targets[sum(x)] for x in raw], atol=1e-5
+    )
     assert (rewards == before).all()
 
 

@@ -105,7 +105,7 @@ def test_theorem_4_keeps_the_order_and_its_other_side_reverses_it(seed, sign):
     powers = (
         [np.linalg.matrix_power(moves, k)[0].sum() for k in range(9)] for moves, *_ in policies(P)
     )
-    totals = sign * np.sum(list(powers), axis=1)  # 9 stands for no end
+    totals = sign * np.sum(list(powers), axis=1).round()  # 9 stands for no end
     for terminal, direction in [(found.value, 1), (0.99 * edge, 1), (1.01 * edge, -1)]:
         values = outcomes(P, 0.9, terminal)[0][:, 0].round(9)
         order = np.sign(np.subtract.outer(values, values))

@@ -12,5 +12,7 @@ def test_kernels_compile_for_real_cards_coalesced_and_without_spills():
     environment = os.environ | {"TRITON_INTERPRET": "0"}  # hence a process of its own
     table = subprocess.check_output([sys.executable, script], env=environment, text=True)
     rows = [line.strip("| ").split(" | ") for line in table.splitlines() if "sm_" in line]
+    rows, ragged = rows[:-4], rows[-4:]
+    assert {(row[0], row[3]) for row in ragged} == {("fold", "0"), ("shift", "0")}, table
     assert {row[3] for row in rows} == {"sm_80", "sm_90"}
     assert {(row[5], row[6]) for row in rows} == {("0", "True")}, table

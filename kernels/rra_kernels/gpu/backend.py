@@ -88,10 +88,6 @@ class Gpu(NamedTuple):
 
     def compile_ahead(self, launch: Launch, capability: int) -> Any:
         """The kernel for a card that need not be here, such as 90 for an H100. See its `asm`."""
-        import triton
-        from triton.backends.compiler import GPUTarget
-        from triton.compiler import ASTSource
-
         tile = self.tile(launch)
         kernel = Kernel(launch, tile)
         dtypes = [layout.dtype for layout in launch.inputs.values()]
@@ -108,12 +104,19 @@ class Gpu(NamedTuple):
             *kernel.pointers,
             *(x for x in ("lanes", *kernel.strides) if not kernel.sizes[x] % 16),
         ]
-        hints = {(list(signature).index(name),): [["tt.divisibility", 16]] for name in aligned}
-        return triton.compile(
-            ASTSource(define(kernel.source), signature, attrs=hints),
-            target=GPUTarget("cuda", capability, _WARP),
-            options=_options(tile),
-        )
+        return compiled_for(capability, kernel.source, signature, aligned, _options(tile))
+
+
+def compiled_for(
+    capability: int, source: str, signature: dict[str, str], aligned: list[str], options: Any
+) -> Any:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    hints = {(list(signature).index(name),): [["tt.divisibility", 16]] for name in aligned}
+    target = GPUTarget("cuda", capability, _WARP)
+    return triton.compile(ASTSource(define(source), signature, attrs=hints), target, options)
 
 
 def _triton_type(dtype: str) -> str:
