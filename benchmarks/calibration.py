@@ -39,7 +39,7 @@ def beside_a_copy(count, longest, dtype):
 if __name__ == "__main__":
     print(machine())
     header("`fit`, in milliseconds and over each copy", "episodes", "`rewards.copy()`",
-           "a copy in place, on all cores", "flat", "flat, ranked by `sharpe()`", "a list")  # fmt: skip
+           "`copy_`, on all cores", "flat", "flat, ranked by `sharpe()`", "a list")  # fmt: skip
     for each in BATCHES:
         beside_a_copy(*each)
     header("`add` of 500 rewards", "episodes fitted", "microseconds")

@@ -1,4 +1,4 @@
-"""Figure 4 of arXiv 2407.13279: episode lengths with a terminal value of 0, and with the paper's."""
+"""Figure 4 of arXiv 2407.13279: episode lengths under a terminal value of 0, and the paper's."""
 
 import json
 import multiprocessing

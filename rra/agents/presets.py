@@ -4,6 +4,10 @@ from typing import Any
 
 # A trade hardly affects later rewards, so looking ahead (lambda > 0) would add only their noise.
 _MARKET = {"n_envs": 64, "n_steps": 128, "batch_size": 1024, "n_epochs": 4}
+_LANDER = {"n_steps": 256, "batch_size": 128, "learning_rate": 2e-3}
+# Many joints: wide noise on each is a fall, or a cost, before anything is learned.
+_JOINTED = {"n_steps": 256, "batch_size": 128, "learning_rate": 5e-4, "log_std_init": -1.0}
+_PENDULUM = {"batch_size": 128, "learning_starts": 400, "tau": 0.02}
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("PPO", "rra/RegimeMarket-v0"): _MARKET | {"gae_lambda": 0.0},
@@ -16,4 +20,23 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "warm_up": 0.5,
     },
     ("TD3", "rra/Wind-v0"): {"net_arch": (128, 128), "batch_size": 128, "warm_up": 0.9},
+    ("PPO", "CartPole-v1"): {"n_steps": 64, "batch_size": 128, "gae_lambda": 0.9},
+    ("PPO", "Pendulum-v1"): {
+        "n_steps": 64,
+        "batch_size": 64,
+        "gae_lambda": 0.9,
+        "learning_rate": 2e-3,
+        "log_std_init": 0.0,
+    },
+    ("TD3", "Pendulum-v1"): _PENDULUM
+    | {"net_arch": (128, 128), "learning_rate": 2e-3, "n_steps": 3},
+    ("SAC", "Pendulum-v1"): _PENDULUM | {"net_arch": (64, 64), "learning_rate": 3e-3},
+    # Only wide noise ever reaches the flag; otherwise the car learns to save its fuel.
+    ("PPO", "MountainCarContinuous-v0"): {"n_steps": 256, "log_std_init": 1.0},
+    ("PPO", "LunarLander-v3"): _LANDER,
+    ("PPO", "LunarLanderContinuous-v3"): _LANDER | {"gae_lambda": 0.98, "ent_coef": 0.005},
+    ("DQN", "LunarLander-v3"): {"exploration_fraction": 0.1, "target_update_interval": 1000},
+    ("PPO", "Hopper-v5"): _JOINTED,
+    ("PPO", "HalfCheetah-v5"): _JOINTED,
+    ("PPO", "Ant-v5"): _JOINTED,
 }
