@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/gae.py
 	.venv-bench/bin/python benchmarks/kernels.py
+	.venv-bench/bin/python benchmarks/calibration.py
+	.venv-bench/bin/python benchmarks/training.py
+	.venv-bench/bin/python benchmarks/memory.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -32,5 +35,5 @@ bench: .venv-bench/installed
 # Apart, because Tianshou needs older versions of some packages than those pinned.
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet $$(grep -E '^(torch|numba|numpy)==' constraints.txt) --editable ".[bench]"
+	.venv-bench/bin/python -m pip install --quiet $$(grep -E '^(torch|numba|numpy)==' constraints.txt) --editable ".[bench,box2d,mujoco]"
 	touch $@

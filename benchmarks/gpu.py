@@ -105,7 +105,8 @@ def share(function, objective, shape):
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("torch finds no CUDA card")
-    tests = ["tests/kernels", "tests/targets/test_batched.py", "-k", "triton or billion or cuda"]
+    tests = ["tests/kernels", "tests/targets/test_batched.py", "tests/targets/test_ragged.py"]
+    tests += ["-k", "triton or billion or cuda"]
     tests[:0] = ["tests/agents/test_learners.py"] * bool(
         find_spec("gymnasium") and find_spec("safetensors")
     )

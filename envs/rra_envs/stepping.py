@@ -4,6 +4,7 @@ A physics engine holds Python's lock for much of each step, so a thread would ga
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import socket
@@ -12,6 +13,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import gymnasium
@@ -61,16 +63,30 @@ def _stop(process: "subprocess.Popen[bytes]", line: socket.socket, parent: int) 
         process.wait()
 
 
+def _rules(env: Any) -> bytes:
+    """A digest of the constants and functions behind an environment, which a user may patch."""
+    classes = [x for x in type(env.unwrapped).__mro__ if x.__module__.startswith("gymnasium.envs")]
+    facts = []
+    for owner in (*classes, *(sys.modules[x.__module__] for x in classes)):
+        for name, value in sorted(vars(owner).items()):
+            if isinstance(value, FunctionType):
+                value = (
+                    value.__code__.co_filename,
+                    value.__code__.co_firstlineno,
+                    value.__defaults__,
+                )
+            if isinstance(value, int | float | str | tuple | list | dict | np.ndarray):
+                facts += [] if name.startswith("__") and name != "__init__" else [name, value]
+    return hashlib.sha256(repr(facts).encode()).digest()
+
+
 class Worker:
-    """A process that makes an environment from `EnvSpec(**recipe)` for each seed.
+    """A process with `count` environments from `EnvSpec(**recipe)`, that observe `size` numbers."""
 
-    The observations must be arrays, of `size` numbers.
-    """
-
-    def __init__(self, recipe: dict[str, Any], seeds: Sequence[int], size: int) -> None:
+    def __init__(self, recipe: dict[str, Any], count: int, size: int) -> None:
         self._line, theirs = socket.socketpair()
         self._line.setblocking(True)
-        self._shape, job = (len(seeds), size), json.dumps([theirs.fileno(), recipe, seeds])
+        self.count, self._size, job = count, size, json.dumps([theirs.fileno(), recipe, count])
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-W", "ignore", "-m", __name__, job],
@@ -81,8 +97,17 @@ class Worker:
             )
         weakref.finalize(self, _stop, self._process, self._line, os.getpid())
 
-    def first_observations(self) -> Array:
-        return _receive(self._line, np.empty(self._shape, np.float32))
+    def has_the_rules_of(self, env: Any) -> bool:
+        """To be asked first, and once."""
+        try:
+            return _receive(self._line, np.empty(32, np.uint8)).tobytes() == _rules(env)
+        except ConnectionError:
+            return False
+
+    def reset(self, seeds: Sequence[int]) -> Array:
+        """To be called next, and once."""
+        self._line.sendall(np.array(seeds, np.int64).data)
+        return _receive(self._line, np.empty((self.count, self._size), np.float32))
 
     def begin_step(self, actions: Array) -> None:
         with contextlib.suppress(ConnectionError):  # `end_step` will say so
@@ -90,21 +115,23 @@ class Worker:
 
     def end_step(self) -> tuple[Array, ...]:
         """As `step_each`."""
-        count, size = self._shape
+        count, size = self.count, self._size
         table = _receive(self._line, np.empty((count, 2 * size + 3)))
         return table[:, :size], table[:, size:-3], *table[:, -3:].T
 
 
-def _serve(descriptor: int, recipe: dict[str, Any], seeds: list[int]) -> None:
+def _serve(descriptor: int, recipe: dict[str, Any], count: int) -> None:
     def encode(observations: Sequence[Any]) -> Array:
         return np.array(observations, np.float32).reshape(len(observations), -1)
 
     line, envs = (
         socket.socket(fileno=descriptor),
-        [gymnasium.make(EnvSpec(**recipe)) for _ in seeds],
+        [gymnasium.make(EnvSpec(**recipe)) for _ in range(count)],
     )
     space: Any = envs[0].action_space
     with contextlib.suppress(ConnectionError):
+        line.sendall(_rules(envs[0]))
+        seeds = _receive(line, np.empty(count, np.int64)).tolist()
         line.sendall(encode([x.reset(seed=n)[0] for x, n in zip(envs, seeds, strict=True)]).data)
         while True:
             actions = _receive(line, np.empty((len(envs), *space.shape), space.dtype))

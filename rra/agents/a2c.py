@@ -21,11 +21,11 @@ class A2C(OnPolicyAgent[A2CSettings]):
 
     Settings = A2CSettings
 
-    def _improve(self, real: Array) -> None:
-        self._update(real, self._learning_rate)
+    def _improve(self, counted: Array) -> None:
+        self._update(counted, self._learning_rate)
 
     @captured
-    def _update(self, real: Tensor, learning_rate: Tensor) -> None:
-        samples, weights = self._samples, real.float() / real.sum()
+    def _update(self, counted: Tensor, learning_rate: Tensor) -> None:
+        samples, weights = self._samples.at(slice(len(counted))), counted.float() / counted.sum()
         loss = self._loss(samples, weights, lambda logs: logs * samples.advantages)
         self._optimizer.descend(loss, learning_rate)

@@ -115,6 +115,9 @@ class Agent(ABC, Generic[S]):
         self.steps = collector.steps
         return transition
 
+    def _notice_changes(self) -> None:
+        """The user's code has run, and may have changed the agent."""
+
     def _on_interruption(self) -> None:
         """The episodes under way have been abandoned."""
 
@@ -127,6 +130,7 @@ class Agent(ABC, Generic[S]):
             raise ValueError(f"steps must be a whole number, 0 or more, not {steps!r}")
         callbacks = [callback] if callable(callback) else list(callback or ())
         self._first_step, self._last_step = self.steps, self.steps + int(steps)
+        self._notice_changes()
         if self._collector and self._collector.batch.lost:
             self._collector = None
         while self.steps < self._last_step:
@@ -152,13 +156,14 @@ class Agent(ABC, Generic[S]):
                 progress = Progress(self, self._last_step, [each for _, each in collector.finished])
                 if False in [each(progress) for each in callbacks]:
                     break
+                self._notice_changes()
         return self
 
     def _acting_tracker(self, size: int, used: Tracker | None = None) -> Tracker:
         """At the start of its episodes. A `used` one of the right size has compiled already."""
         tracker = used if used and len(used.elapsed) == size else self.method.tracker(size)
         tracker.restart()
-        tracker.recall(self._tracker.memory)
+        tracker.memory = self._tracker.memory
         return tracker
 
     def evaluate(self, episodes: int = 100, *, seed: int | None = None) -> evaluation.Evaluation:
@@ -214,7 +219,7 @@ class Agent(ABC, Generic[S]):
         self._saves, self.steps = {record["save"]}, record["steps"]
         self._first_step = self._last_step = self.steps
         self._random.bit_generator.state = record["random"]
-        self._tracker.recall(under("tracker", tensors))
+        self._tracker.memory = under("tracker", tensors)
         self.method.refresh(self._tracker)
         self._restore(tensors)
 

@@ -62,10 +62,10 @@ class Loop(Batch):
 class Team(Batch):
     """A `Loop` of the first environments, and workers for the rest. The results are a loop's."""
 
-    def __init__(self, own: Loop, recipe: dict[str, Any], shares: Sequence[int]) -> None:
-        self._own, self._recipe, self.size = own, recipe, own.size + sum(shares)
-        self._lanes = [slice(*x) for x in pairwise(accumulate([own.size, *shares]))]
-        self._workers: list[Worker] = []
+    def __init__(self, own: Loop, workers: Sequence[Worker]) -> None:
+        edges = list(accumulate([own.size, *(each.count for each in workers)]))
+        self._own, self._workers, self.size = own, workers, edges[-1]
+        self._lanes = [slice(*x) for x in pairwise(edges)]
         self._process = os.getpid()
 
     @property
@@ -74,9 +74,8 @@ class Team(Batch):
 
     def reset(self, seeds: np.random.Generator) -> Array:
         own = self._own.reset(seeds)
-        drawn = ([_seed(seeds) for _ in range(x.start, x.stop)] for x in self._lanes)
-        self._workers = [Worker(self._recipe, each, own.shape[1]) for each in drawn]
-        return np.concatenate([own, *(each.first_observations() for each in self._workers)])
+        theirs = [x.reset([_seed(seeds) for _ in range(x.count)]) for x in self._workers]
+        return np.concatenate([own, *theirs])
 
     def step(self, actions: Array) -> Step:
         for worker, lanes in zip(self._workers, self._lanes, strict=True):

@@ -30,27 +30,28 @@ class CalibratedReplay(Replay):
         super().__init__(capacity, window, example)
         self._calibrator = calibrator
         self._shifts = np.zeros(self._size, np.float32)
+        self._latest = self._heads.copy()
         self._waiting: deque[_Entry] = deque(maxlen=self._size)  # each has a row, or had one
 
     @property
     def is_calibrated(self) -> bool:
         return bool(len(self._calibrator.values))
 
-    def add(self, step: Transition, finished: Sequence[tuple[int, Episode]] = ()) -> None:
-        places = self._heads.copy()
-        self._shifts[places % self._size] = np.nan
+    def add(self, step: Transition) -> None:
+        self._latest[:] = self._heads
+        self._shifts[self._latest % self._size] = np.nan
         super().add(step)
-        if not finished:
-            return
+
+    def finish(self, finished: Sequence[tuple[int, Episode]]) -> None:
+        """Takes the episodes that the last step ended, with their lanes."""
         lanes, episodes = zip(*finished, strict=True)
+        places = self._latest[list(lanes)]
         rewards, terminated = zip(*episodes, strict=True)
         summaries = self._calibrator.summarise(Ragged.of(rewards), terminated)
         if self.is_calibrated:
-            self._assign(places[list(lanes)], summaries.lengths, self._calibrator.shifts(summaries))
+            self._assign(places, summaries.lengths, self._calibrator.shifts(summaries))
             return
-        self._waiting.extend(
-            map(_Entry, places[list(lanes)].tolist(), *(x.tolist() for x in summaries))
-        )
+        self._waiting.extend(map(_Entry, places.tolist(), *(x.tolist() for x in summaries)))
         while self._waiting and not self._holds(self._waiting[0].last_place):
             self._waiting.popleft()
 

@@ -112,7 +112,9 @@ class Collector:
         sound = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
         for values in (x for x in (signals, features) if x.numel()):
             sound &= (values.abs() <= LARGEST).all()
-        verdict = torch.where(sound, (terminated | truncated).any() * _ENDED, _FAULTY)
+        verdict = torch.where(
+            sound, torch.where((terminated | truncated).any(), _ENDED, _GOING_ON), _FAULTY
+        )
         return states, signals, torch.cat([reached, features.float()], dim=1), features, verdict
 
     def _make_room(self) -> None:

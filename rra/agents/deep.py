@@ -14,11 +14,12 @@ from torch import Tensor, nn
 
 from rra.agents.agent import Agent, prefixed, under
 from rra.agents.collector import LARGEST
-from rra.agents.networks import Body, Network, mlp, outline
+from rra.agents.networks import Body, mlp
 from rra.agents.normalizer import Normalizer
 from rra.agents.optimizer import Optimizer
 from rra.agents.settings import Settings, real, switch, widths
 from rra.agents.spaces import Array
+from rra.agents.watch import Watch
 from rra.agents.world import EnvLike, World
 from rra.algebra import Aggregator
 from rra.targets.channels import Scaling
@@ -65,6 +66,7 @@ class DeepAgent(Agent[S]):
     """
 
     _activation: ClassVar[type[nn.Module]]
+    _watch: Watch | None = None
 
     def __init__(
         self,
@@ -77,6 +79,8 @@ class DeepAgent(Agent[S]):
         **arguments: Any,
     ) -> None:
         super().__init__(env, objective, **arguments)
+        if compiled not in (None, True, False):
+            raise ValueError(f"compiled must be True, False or None, not {compiled!r}")
         if isinstance(network, nn.Module):
             raise TypeError(
                 "network must be a function that makes a module, as in `lambda inputs: ...`"
@@ -97,8 +101,10 @@ class DeepAgent(Agent[S]):
             networks = self._networks(body, len(observed) + len(self.method.scalings))
         self.networks = nn.ModuleDict(networks).to(self.device).eval()
         self._optimizers = self._prepare()
-        self._bodies = [x.body for x in self.networks.modules() if isinstance(x, Network)]
-        self._outlines, self._asked_to_compile = list(map(outline, self._bodies)), compiled
+        self._asked_to_compile = compiled
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_watch": None}
 
     @abstractmethod
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]: ...
@@ -125,13 +131,14 @@ class DeepAgent(Agent[S]):
 
     @property
     def compiled(self) -> bool:
-        asked = self._asked_to_compile
-        return None not in self._outlines if asked is None else asked
+        """Whether the networks are recorded."""
+        if self._asked_to_compile is not None:
+            return self._asked_to_compile
+        return not (self._watch or Watch(self.networks, self.settings)).runs_own_code
 
     def _notice_changes(self) -> None:
-        """A user may give their network a hook, or another dropout rate, at any time."""
-        if self._own_network and (now := list(map(outline, self._bodies))) != self._outlines:
-            self._outlines = now
+        if not self._watch or self._watch.sees_a_change(self.settings):
+            self._watch = Watch(self.networks, self.settings)
             forget(self)
 
     @abstractmethod
@@ -160,7 +167,6 @@ class DeepAgent(Agent[S]):
     def _train(self, updates: Callable[[], None]) -> None:
         """A user's network may have dropout or batch norm. Ours need not pay for the switch."""
         if self._own_network:
-            self._notice_changes()
             with self._training_mode():
                 updates()
         else:

@@ -26,20 +26,6 @@ def mlp(widths: Sequence[int], activation: type[nn.Module]) -> Body:
     return make
 
 
-def outline(module: nn.Module) -> list[object] | None:
-    """All but tensors that decides what the module does, or None if it runs a user's own code."""
-    settings: list[object] = []
-    for each in module.modules():
-        if not type(each).__module__.startswith("torch.nn."):
-            return None
-        for name, value in vars(each).items():
-            if value and name.endswith("hooks") if isinstance(value, dict) else callable(value):
-                return None
-            if isinstance(value, float | int | str | tuple) and name != "training":
-                settings.append(value)
-    return settings
-
-
 def root_mean_square(values: Tensor) -> Tensor:
     """A terminal value may be so large that float32 cannot hold its square."""
     return values.detach().double().square().mean().sqrt().float()

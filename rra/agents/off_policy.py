@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rra.agents.agent import prefixed
 from rra.agents.calibrated_replay import CalibratedReplay
-from rra.agents.collector import Collector, Transition
+from rra.agents.collector import Collector, TrainingError, Transition
 from rra.agents.deep import DeepAgent, DeepSettings
 from rra.agents.replay import Replay, Windows
 from rra.agents.settings import objective_text, real, switch, whole, widths
@@ -139,9 +139,7 @@ class OffPolicyAgent(DeepAgent[S]):
             else:
                 actions = self._explore(collector.states)
             step = self._step(collector, actions)
-            if self._replay is None:
-                self._replay = self._replay_like(step)
-            self._replay.add(step, collector.just_finished)
+            self._store(step, collector)
             self._note_states(step.states, step.real)
         # A loaded agent has an empty replay: its first few steps are no diet to train on.
         enough = min(settings.learning_starts, settings.buffer_size // 2)
@@ -151,9 +149,21 @@ class OffPolicyAgent(DeepAgent[S]):
             if self.calibrator:
                 self._switch_when_due(count / (self.steps - before))
 
-    def _replay_like(self, step: Transition) -> Replay:
-        sizes = self.settings.buffer_size, self.settings.n_steps, step
-        return CalibratedReplay(*sizes, self.calibrator) if self.calibrator else Replay(*sizes)
+    def _store(self, step: Transition, collector: Collector) -> None:
+        if self._replay is None:
+            sizes, calibrator = (self.settings.buffer_size, self.settings.n_steps), self.calibrator
+            self._replay = (
+                CalibratedReplay(*sizes, step, calibrator) if calibrator else Replay(*sizes, step)
+            )
+        self._replay.add(step)
+        if collector.just_finished and isinstance(self._replay, CalibratedReplay):
+            try:
+                self._replay.finish(collector.just_finished)
+            except ValueError:
+                raise TrainingError(
+                    f"rank_by={self.settings.rank_by!r} has no finite value on the episode that "
+                    f"ended at step {self.steps}, whose rewards may be too few"
+                ) from None
 
     def _switch_when_due(self, updates_a_step: float) -> None:
         assert isinstance(self._replay, CalibratedReplay)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +20,7 @@ from rra.agents.spaces import Array
 from rra_kernels.capture import captured
 
 _NARROWEST = 0.06  # of the first spread: below this, small steps of the mean are leaps
+_MOST_PADDED_STEPS = 16_384  # up to here, padding a short rollout is quicker than compiling for it
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,21 @@ class OnPolicySettings(DeepSettings):
 
 
 class Samples(NamedTuple):
-    """A rollout's steps, of which those that are not real mean nothing."""
+    """A rollout's real steps, and then repeats of them: blank rows would upset a batch norm."""
 
     inputs: Tensor
     actions: Tensor
     advantages: Tensor
     targets: Tensor
 
+    def at(self, rows: Tensor | slice) -> "Samples":
+        return Samples(*(each[rows] for each in self))
+
 
 S = TypeVar("S", bound=OnPolicySettings)
 
 
 class OnPolicyAgent(DeepAgent[S]):
-    """A rollout always has room for `n_steps`, so that a short one compiles nothing new."""
-
     _activation = nn.Tanh
     _on_policy = True
     _rollout: Transition | None = None
@@ -78,8 +81,8 @@ class OnPolicyAgent(DeepAgent[S]):
         return self.actor.sample(self.actor(self.normalizer(states)), noise)
 
     @abstractmethod
-    def _improve(self, real: Array) -> None:
-        """Learns from the `_samples` at which `real` is set."""
+    def _improve(self, counted: Array) -> None:
+        """Learns from the first `_samples`, one for each flag. Those not `counted` are repeats."""
 
     def _loss(self, samples: Samples, weights: Tensor, gains: Callable[[Tensor], Tensor]) -> Tensor:
         """`gains` takes the actions' log probabilities, and the `weights` add up to 1."""
@@ -95,15 +98,16 @@ class OnPolicyAgent(DeepAgent[S]):
     def _round(self, collector: Collector, most: int) -> None:
         untried = not self.steps
         self.actor.narrow(max(self._annealed, _NARROWEST))
-        self._tracker.easing[...] = self._easing
+        self._tracker.easing = self._easing
         length = min(self.settings.n_steps, most)
         rollout = self._roll_out(collector, length)
         if untried:  # a new policy hardly depends on its inputs, so their scale may change under it
             self._note_states(rollout.states, rollout.real)
         self.method.refresh(self._tracker)
-        self._assess(float(length), *rollout)
-        if rollout.real.any():
-            self._train(lambda: self._improve(rollout.real.ravel()))
+        if len(rows := np.flatnonzero(rollout.real)):
+            places = np.arange(rollout.real.size)
+            self._assess(float(length), rows.take(places % len(rows)), *rollout)
+            self._train(lambda: self._improve(places < len(rows)))
         if not untried:
             self._note_states(rollout.states, rollout.real)
 
@@ -116,10 +120,12 @@ class OnPolicyAgent(DeepAgent[S]):
                 stored[row] = values
         assert self._rollout is not None
         self._rollout.real[length:] = False
-        return self._rollout
+        if self._rollout.real.size <= _MOST_PADDED_STEPS:
+            return self._rollout
+        return Transition._make(x[: 1 << (length - 1).bit_length()] for x in self._rollout)
 
     @captured
-    def _assess(self, length: Tensor, *rollout: Tensor) -> None:
+    def _assess(self, length: Tensor, order: Tensor, *rollout: Tensor) -> None:
         def values_at(inputs: Tensor) -> Tensor:
             return self.critic(inputs.flatten(0, 1)).view(*inputs.shape[:2], -1)  # type: ignore[no-any-return]
 
@@ -136,11 +142,10 @@ class OnPolicyAgent(DeepAgent[S]):
             truncated=truncated | (rows[:, None] + 1 == length),
             lam=self.settings.gae_lambda,
         )
-        targets = torch.where(real[..., None], targets, math.inf)
-        self.critic.adapt(targets.flatten(0, 1))
+        self.critic.adapt(torch.where(real[..., None], targets, math.inf).flatten(0, 1))
         found = inputs, actions, _standardised(advantages, real), targets
         for held, values in zip(self._samples, found, strict=True):
-            held.copy_(values.flatten(0, 1))
+            held[: len(order)] = values.flatten(0, 1)[order]
 
 
 def _standardised(advantages: Tensor, real: Tensor) -> Tensor:

@@ -1,12 +1,13 @@
 """Proximal policy optimisation (arXiv 1707.06347)."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rra.agents.on_policy import OnPolicyAgent, OnPolicySettings, Samples
+from rra.agents.on_policy import OnPolicyAgent, OnPolicySettings
 from rra.agents.optimizer import Optimizer
 from rra.agents.settings import real, whole
 from rra.agents.spaces import Array
@@ -30,27 +31,27 @@ class PPO(OnPolicyAgent[PPOSettings]):
         self._old_logs = torch.empty_like(self._samples.advantages)
         return optimizers
 
-    def _improve(self, real: Array) -> None:
-        self._note_logs()
-        rows, rate = np.flatnonzero(real), self._learning_rate
-        size = -(-len(real) // -(-len(real) // self.settings.batch_size))
+    def _improve(self, counted: Array) -> None:
+        self._note_logs(counted)
+        count, rate = np.count_nonzero(counted), self._learning_rate
+        size = math.ceil(len(counted) / math.ceil(len(counted) / self.settings.batch_size))
         # Minibatches are all of one size. What they lack, they share evenly and give no weight.
-        places = np.arange(-(-len(rows) // size) * size).reshape(size, -1).T
-        filled = places < len(rows)
+        places = np.arange(math.ceil(count / size) * size).reshape(size, -1).T
+        filled = places < count
         weights = (filled / filled.sum(axis=1, keepdims=True)).astype(np.float32, order="C")
+        places %= count
         for _ in range(self.settings.n_epochs):
-            order = self._random.permutation(rows).take(places, mode="wrap")
-            for minibatch in zip(order, weights, strict=True):
+            for minibatch in zip(self._random.permutation(count)[places], weights, strict=True):
                 self._update(*minibatch, rate)
 
     @captured
-    def _note_logs(self) -> None:
-        outputs = self.actor(self._samples.inputs)
-        self._old_logs.copy_(self.actor.judge(outputs, self._samples.actions)[0])
+    def _note_logs(self, counted: Tensor) -> None:
+        inputs, actions, *_ = self._samples.at(slice(len(counted)))
+        self._old_logs[: len(counted)] = self.actor.judge(self.actor(inputs), actions)[0]
 
     @captured
     def _update(self, rows: Tensor, weights: Tensor, learning_rate: Tensor) -> None:
-        batch, clip = Samples(*(each[rows] for each in self._samples)), self.settings.clip_range
+        batch, clip = self._samples.at(rows), self.settings.clip_range
 
         def gains(logs: Tensor) -> Tensor:
             ratio = (logs - self._old_logs[rows]).exp()

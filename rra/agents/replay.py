@@ -4,14 +4,13 @@ A step's next state is the state of the row after it, so each is stored once. Wh
 cut short, and after the newest step, that row holds a state and no step.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, from_numpy
 
-from rra.agents.collector import Episode, Transition, room_for
+from rra.agents.collector import Transition, room_for
 from rra.agents.spaces import Array
 from rra_kernels.capture import captured
 
@@ -46,8 +45,7 @@ class Replay:
     def __len__(self) -> int:
         return min(self._added, self._size)
 
-    def add(self, step: Transition, finished: Sequence[tuple[int, Episode]] = ()) -> None:
-        """`finished` are the episodes that the step ended, with their lanes."""
+    def add(self, step: Transition) -> None:
         self._add(*step)
         self._added += self._lanes
 

@@ -18,6 +18,7 @@ from rra.agents.copying import copy_of, is_as_registered
 from rra.agents.spaces import Actions, Observations, Part, parts_of
 from rra_envs.base import Batched, Simulation
 from rra_envs.limits import is_bare, rules_of, time_limit_of
+from rra_envs.stepping import Worker
 
 Factory = Callable[[], Any]
 EnvLike = str | Env[Any, Any] | VectorEnv[Any, Any, Any] | Factory
@@ -112,8 +113,11 @@ class Single(World):
             return Vector(self._native(size), self.observations)
         processes = min(cores, size // _FEWEST_COPIES_A_PROCESS)
         if self._recipe and processes > 1:
-            shares = [size // processes] * (processes - 1)
-            return Team(self._loop(self._given, size - sum(shares)), self._recipe, shares)
+            each, width = size // processes, len(self.observations.scalings)
+            workers = [Worker(self._recipe, each, width) for _ in range(processes - 1)]
+            own = self._loop(self._given, size - each * len(workers))
+            if all(worker.has_the_rules_of(self._given[0]) for worker in workers):
+                return Team(own, workers)
         return self._loop(self._given, size)
 
     def for_evaluation(self, episodes: int) -> Batch:

@@ -10,9 +10,8 @@ from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
 from rra.alignment.arguments import checked, share
+from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
-
-_ROUNDING = 1e-12  # the same rewards in another order are a tie
 
 
 class Summaries(NamedTuple):
@@ -92,11 +91,8 @@ class Calibrator:
         """`fit`, giving only the number to add to each episode's rewards."""
         if not len(episodes.values):
             raise ValueError("there are no episodes to fit")
-        order = episodes.values.argsort()
+        order, firsts, counts = tied(episodes.values, episodes.discounted)
         values, discounted = episodes.values[order], np.sort(episodes.discounted)
-        sizes = np.maximum(abs(values), abs(episodes.discounted[order]))
-        firsts = np.flatnonzero(np.diff(values, prepend=-np.inf) > _ROUNDING * sizes)
-        counts = np.diff(firsts, append=len(values))
         corners, means = values[firsts], np.add.reduceat(discounted, firsts) / counts
 
         place = self.percentile * (len(values) - 1)

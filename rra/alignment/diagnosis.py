@@ -12,6 +12,7 @@ from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
 from rra.alignment.arguments import checked, share
+from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
 
 
@@ -87,6 +88,13 @@ class Diagnosis:
         return figure
 
 
+def _ranks(values: Array, sizes: Array) -> Array:
+    order, firsts, counts = tied(values, sizes)
+    ranks = np.empty(len(values))
+    ranks[order] = (firsts + counts / 2).repeat(counts)
+    return ranks
+
+
 def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
     """Sets each episode's discounted return against its total.
 
@@ -94,8 +102,6 @@ def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
         episodes: An evaluation, a list of its `episodes`, or a sequence of rewards for each.
         gamma: The discount, or a whole objective such as `dsum(0.97, terminal=-5)`.
     """
-    from scipy.stats import rankdata
-
     objective = dsum(float(gamma)) if isinstance(gamma, Real) else as_objective(gamma)  # type: ignore[arg-type]
     objective.single_value()
     listed = list(getattr(episodes, "episodes", episodes))
@@ -104,9 +110,9 @@ def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
     given = Ragged.of(getattr(each, "rewards", each) for each in listed)
     terminated = [getattr(each, "terminated", True) for each in listed]
     totals, discounted = given.values(stack(total(), objective), terminated)
-    for index in np.flatnonzero(~np.isfinite(totals) | np.isnan(discounted))[:1]:
+    for index in np.flatnonzero(~np.isfinite(totals + discounted))[:1]:
         raise ValueError(f"episode {index} has a reward or a value that is NaN or infinite")
-    ranks = rankdata([totals, discounted], axis=1)
+    ranks = np.array([_ranks(totals, discounted), _ranks(discounted, totals)])
     varied = np.ptp(ranks, axis=1) > 0
     # One discounted return for different totals tells them apart no better than chance.
     correlation = np.corrcoef(ranks)[0, 1] if varied.all() else 0.0 if varied[0] else math.nan

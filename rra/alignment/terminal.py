@@ -63,6 +63,10 @@ def terminal_value(
         delta: See `TerminalValue`. Give this, or `deterministic=True`, which makes it 1.
     """
     gamma = checked("gamma", gamma, "above 0 and below 1", lambda x: 0 < x < 1)
+    if isinstance(table_or_env, float):
+        raise TypeError(
+            f"the first argument is a table or an environment: write gamma={table_or_env}"
+        )
     if table_or_env is None:
         return _from_bounds(gamma, rewards, states, delta, deterministic)
     if (rewards, states, delta, deterministic) != (None, None, None, False):

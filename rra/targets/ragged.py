@@ -65,10 +65,7 @@ class Ragged:
     @classmethod
     def of(cls, episodes: Iterable[Any]) -> "Ragged":
         """From a sequence of rewards for each episode."""
-        arrays = [
-            x.numpy(force=True) if isinstance(x, torch.Tensor) else x
-            for x in map(_floats, episodes)
-        ]
+        arrays = [_on_host(_floats(each)) for each in episodes]
         for index, each in enumerate(arrays):
             if each.ndim != 1 or not len(each):
                 raise ValueError(

@@ -49,16 +49,14 @@ class Tracker:
         """[C]"""
         self.feature_names = channels.feature_names
         self.elapsed = np.zeros(n_envs)
-        self.memory: dict[str, Array] = {
+        self._memory: dict[str, Array] = {
             "largest": np.zeros(len(channels.extremes)),
             "totals": np.zeros(len(channels.pooled.statistics)),
             "typical": np.full(len(channels.averaged), np.nan),
             "episodes": np.zeros(()),
             "steps": np.zeros(()),
         }
-        """What it has learned across episodes. To set it, use `recall`."""
-        self.easing = np.zeros(())
-        """How far per-episode terms give way to the mean of their values on each reward alone."""
+        self._easing = np.zeros(())
         self._time_limit, self._on_policy = time_limit, on_policy
         self._initial = np.array(channels.scan.initial, float)
         self._firsts = self._initial, channels.first_features, self.memory["typical"]
@@ -75,6 +73,26 @@ class Tracker:
     def features(self) -> Array:
         """[n_envs, F], for the next action: a new episode's, where the last step ended one."""
         return self._features.copy()
+
+    # A recording reads these arrays where they are, so they are only ever changed in place.
+    @property
+    def memory(self) -> dict[str, Array]:
+        """What it has learned across episodes."""
+        return self._memory
+
+    @memory.setter
+    def memory(self, memory: Mapping[str, ArrayLike]) -> None:
+        for name, held in self._memory.items():
+            held[...] = memory[name]
+
+    @property
+    def easing(self) -> float:
+        """How far per-episode terms give way to the mean of their values on each reward alone."""
+        return float(self._easing)
+
+    @easing.setter
+    def easing(self, share: float) -> None:
+        self._easing[...] = share
 
     def step(
         self,
@@ -106,7 +124,7 @@ class Tracker:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`step` on tensors, for a captured method to call. It gives the next `features` too."""
         state, features, typical, elapsed, easing = map(
-            from_numpy, (self._state, self._features, self._typical, self.elapsed, self.easing)
+            from_numpy, (self._state, self._features, self._typical, self.elapsed, self._easing)
         )
         elapsed += 1
         given = rewards, elapsed, easing, terminated, truncated, *state.T, *typical.T
@@ -135,11 +153,6 @@ class Tracker:
         """Begins new episodes. `step` does this by itself where one ends."""
         self._state[which], self._features[which], self._typical[which] = self._firsts
         self.elapsed[which] = 0
-
-    def recall(self, memory: Mapping[str, ArrayLike]) -> None:
-        """Takes on another tracker's `memory`."""
-        for name, held in self.memory.items():
-            held[...] = memory[name]
 
     def _note_typical(self, state: Tensor, finished: Tensor, elapsed: Tensor) -> None:
         """An episode keeps the typical step that it began with, in `_typical`."""

@@ -149,3 +149,11 @@ def test_the_switch_waits_for_a_finished_episode():
 def test_only_a_plain_sum_is_calibrated(text):
     with pytest.raises(ValueError, match="needs a plain dsum"):
         rra.DQN("CartPole-v1", text, calibrate=True)
+
+
+def test_an_episode_that_cannot_be_ranked_is_named():
+    agent = quick(
+        "DQN", Script([1.0], Discrete(2)), "dsum(0.9)", calibrate=True, rank_by="top_k(2)"
+    )
+    with pytest.raises(rra.TrainingError, match=r"rank_by='top_k\(2\)' .* at step 2,"):
+        agent.learn(10)

@@ -40,6 +40,17 @@ def test_an_environment_that_may_have_been_changed_stays_here(three_cores):
         assert not isinstance(quick("PPO", env, "mean()", n_envs=4).learn(4)._collector.batch, Team)
 
 
+@pytest.mark.filterwarnings("ignore:.*not within the observation space")
+@pytest.mark.parametrize("name", ["FPS", "LunarLander.step"])
+def test_a_patched_module_stays_here(name, three_cores, monkeypatch):
+    step = lander().unwrapped.__class__.step
+    value = 5 if name == "FPS" else lambda *arguments: step(*arguments)
+    monkeypatch.setattr(f"gymnasium.envs.box2d.lunar_lander.{name}", value)
+    assert not isinstance(
+        quick("PPO", lander(), "mean()", n_envs=4).learn(4)._collector.batch, Team
+    )
+
+
 def test_workers_end_with_their_agent(three_cores):
     agent = quick("A2C", lander(), "mean()", n_envs=4).learn(16)
     (process,) = processes(agent)

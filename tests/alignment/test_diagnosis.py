@@ -22,7 +22,9 @@ def test_the_rank_correlation_is_spearmans():
 def test_edge_cases_of_the_correlation():
     assert rra.diagnose([[0, 9], [1, 0]], 0.01).rank_correlation == pytest.approx(-1)
     assert rra.diagnose([[1, 9], [1, 0]], 0).rank_correlation == 0
-    assert math.isnan(rra.diagnose([[0, 1], [1, 0]], 0.5).rank_correlation)
+    assert math.isnan(
+        rra.diagnose([[0.1, 0.2, 0.3], [0.3, 0.2, 0.1], [0.2, 0.3, 0.1]], 0.5).rank_correlation
+    )
     with pytest.raises(ValueError, match="two or more"):
         rra.diagnose([[1]], 0.5)
     with pytest.raises(ValueError, match="episode 1 has a reward"):

@@ -67,6 +67,7 @@ ELEMENTWISE += [torch.isnan, torch.isinf, torch.isfinite, torch.sign, torch.reci
 ELEMENTWISE += [functional.softplus, functional.leaky_relu, lambda x: x.nan_to_num(1, 2, 3)]
 ELEMENTWISE += [lambda x: x**3, lambda x: x**1.5, lambda x: 0.9**x, lambda x: x.clamp(-1, 2)]
 PAIRWISE = [torch.maximum, torch.minimum, torch.logaddexp, torch.lt, torch.ge, torch.ne, torch.div]
+PAIRWISE += [torch.logical_and]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 1e-14)])
@@ -110,7 +111,9 @@ def test_reductions_along_each_axis(shape, registers):
         lambda x, y: torch.cat([x, y.T.T * 2, x[:, 1:3]], 1).log_softmax(1),
         lambda x, y: torch.stack([x, y], -1).amin(-1) * torch.maximum(x, y),
         lambda x, y: torch.where(x > y, x.chunk(2, 1)[1].sum(1, True), y.abs().sqrt())[::2],
-        lambda x, y: functional.silu(x[3]) + functional.softplus(y).clamp(0.5, 1).unbind(1)[2][0],
+        lambda x, y: (
+            functional.silu(x[3]) + functional.softplus(y, 2, 0.5).clamp(0.5, 1).unbind(1)[2][0]
+        ),
         lambda x, y: functional.leaky_relu(x.T.contiguous()).sigmoid() / (1 + y.T.square()),
     ],
 )

@@ -96,3 +96,13 @@ def test_pooled_and_per_episode_terms_only_add():
 )
 def test_auto(text, method):
     assert automatic(rra.parse(text))[0] == method
+
+
+def test_memory_can_be_set_after_the_first_step():
+    trained, fresh = rra.Tracker("sharpe()"), rra.Tracker("sharpe()")
+    for tracker, rewards in ((trained, [1.0, 3.0]), (fresh, [5.0, -9.0])):
+        for reward in rewards:
+            tracker.step([reward], [True], [False])
+    assert (fresh.weights() != trained.weights()).all()
+    fresh.memory = trained.memory
+    assert (fresh.weights() == trained.weights()).all()

@@ -67,7 +67,8 @@ def forget(owner: Any) -> None:
 
 
 def _run(method: Callable[..., Any], owner: Any, *tensors: Tensor) -> Any:
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    kind = "cuda" if getattr(owner, "device", _CPU).type == "cuda" else "cpu"
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(kind, enabled=False):
         return method(owner, *tensors)
 
 

@@ -52,7 +52,9 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "nan_to_num": _nan_to_num,
     "masked_fill": lambda x, mask, value: _where(mask, value, x),
     "softplus": _softplus,
-    "softplus_backward": lambda slope, x, beta, _: slope * (x * beta).sigmoid(),
+    "softplus_backward": lambda slope, x, beta, threshold: (
+        slope * _where(x * beta > threshold, 1, (x * beta).sigmoid())
+    ),
     "silu": lambda x: x * x.sigmoid(),
     "silu_backward": lambda slope, x: slope * x.sigmoid() * (1 + x * (1 - x.sigmoid())),
     "leaky_relu": lambda x, leak=0.01: _where(x > 0, x, leak * x),
@@ -67,6 +69,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "new_full": lambda _, __, x, **___: x,
 }
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf", "isfinite"})
+COMPARISONS |= {"logical_and", "logical_or", "logical_not"}
 
 
 def _split_exp(x: Symbol) -> tuple[Symbol, Symbol]:

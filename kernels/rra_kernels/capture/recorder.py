@@ -15,6 +15,7 @@ from rra_kernels.capture.loops import Step
 from rra_kernels.capture.sites import Buffers, Site, Unsupported
 
 _DEPENDS_ON_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_in_cuda_graphs: set[Any] = set()  # a graph reads its kernels' constants, and does not hold them
 
 
 class NotStatic(Exception):
@@ -39,16 +40,27 @@ def _call_torch(operation: Any, args: Any, options: Any, outputs: list[Tensor]) 
             output.copy_(result)
 
 
-class Recorder(TorchDispatchMode):
-    """While it is entered, tensors that were there before keep their values."""
+def depends_on_data(operation: Any, args: Any) -> bool:
+    if operation is torch.ops.aten.index.Tensor:  # which only a mask makes so
+        return any(each.dtype in (torch.bool, torch.uint8) for each in _tensors(args[1]))
+    return not _DEPENDS_ON_DATA.isdisjoint(operation.tags)
 
+
+class QuietMode(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.buffers, self.steps = Buffers(), list[Step]()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # which spares its import, of two seconds
+
+
+class Recorder(QuietMode):  # type: ignore[no-untyped-call]
+    """While it is entered, tensors that were there before keep their values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.buffers, self.steps = Buffers(), list[Step]()
 
     def record(self, function: Callable[..., Any], arguments: Iterable[Tensor]) -> Any:
         _current.recorder = self
@@ -84,7 +96,7 @@ class Recorder(TorchDispatchMode):
                 return self._loops(rule, func, args, options)
             except Unsupported:
                 del self.steps[kept:]
-        if _DEPENDS_ON_DATA.intersection(func.tags):
+        if depends_on_data(func, args):
             raise NotStatic(name)
         return self._left_to_torch(func, args, options)
 
@@ -117,4 +129,6 @@ def replayed(kernel: Callable[[Any], None], buffers: Any) -> None:
         buffers = tree_map_only(Tensor, Tensor.detach, buffers)
         recorder.buffers.pin(_tensors(buffers))
         recorder.steps.append(partial(kernel, buffers))
+    elif buffers[-1].is_cuda and torch.cuda.is_current_stream_capturing():
+        _in_cuda_graphs.add(kernel)
     kernel(buffers)
