@@ -9,6 +9,7 @@ if find_spec("gymnasium"):
 
 if TYPE_CHECKING:
     from rra import agg as agg
+    from rra import finance as finance
     from rra.agents import A2C as A2C
     from rra.agents import DQN as DQN
     from rra.agents import PPO as PPO
@@ -62,7 +63,7 @@ _EXPORTS = {
         "load",
     ],
 }
-_MODULES = ["agg"]
+_MODULES = ["agg", "finance"]
 __all__ = [*_MODULES, *(name for names in _EXPORTS.values() for name in names)]
 
 
