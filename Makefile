@@ -5,7 +5,7 @@ INSTALL := -m pip install --quiet --constraint constraints.txt --editable
 .PHONY: demo test lint bench
 
 demo: .venv/installed
-	$(BIN)/rra demo
+	$(BIN)/rra demo --overwrite
 
 test: lint
 	$(BIN)/pytest --quiet --numprocesses 2
@@ -22,6 +22,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/calibration.py
 	.venv-bench/bin/python benchmarks/training.py
 	.venv-bench/bin/python benchmarks/memory.py
+	.venv-bench/bin/python benchmarks/backtest.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -42,7 +42,7 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         """A new array, with a row for each copy."""
 
     def arguments(self) -> dict[str, Any]:
-        """What would build this environment again, as JSON can hold it."""
+        """What would build this environment again, if it is registered, as JSON can hold it."""
         return {}
 
     def reset(

@@ -1,77 +1,52 @@
-"""A long-only portfolio on a table of prices."""
+"""A portfolio on a table of prices, with an action for each asset."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
-from rra_envs.trading import allocation_space, kept_after_trading, weights_of
+from rra_envs.base import Array, State, batched_entry_point
+from rra_envs.market import Market
+from rra_envs.terms import Terms
+from rra_envs.trading import Trading
 
 WARM_UP = 63
 """How many returns the features look back, and so the row of the first decision."""
 _MONTH = 21
 _FEATURE_LIMIT = 5.0
+_PLAIN: dict[str, Any] = {"lag": 0, "rebalance": 1, "min_exposure": 0.0}
 
 
-def _checked(prices: ArrayLike) -> Array:
-    try:
-        table = np.array(prices, float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"prices must be numbers, with any dates as the index: {error}") from None
-    if table.ndim != 2 or not table.shape[1] or len(table) < WARM_UP + 2:
-        raise ValueError(
-            f"prices must have shape [dates, assets], with at least {WARM_UP + 2} dates, not "
-            f"{list(table.shape)}"
-        )
-    dates = np.asarray(
-        getattr(prices, "index", None) if hasattr(prices, "columns") else range(len(table))
-    )
-    if dates.dtype.kind == "M" and not (dates[1:] > dates[:-1]).all():
-        raise ValueError(
-            f"dates must ascend, but do not after {dates[np.argmin(dates[1:] > dates[:-1])]}"
-        )
-    for row, column in np.argwhere(~((table > 0) & (table < np.inf)))[:1]:
-        asset = getattr(prices, "columns", range(table.shape[1]))[column]
-        raise ValueError(
-            f"prices must be positive, but asset {asset} is {table[row, column]} at {dates[row]}"
-        )
-    return table
-
-
-def _features(prices: Array) -> Array:
+def _features(market: Market) -> Array:
     """[date, feature] from the prices up to each date, free of the prices' scale."""
-    returns = np.diff(np.log(prices), axis=0, prepend=np.log(prices[:1]))
+    returns = np.log(np.vstack([np.ones(market.assets), market.growth]))
 
     def trailing(values: Array, days: int) -> Array:
         totals = np.cumsum(values, axis=0)
         return np.concatenate([totals[:days], totals[days:] - totals[:-days]], dtype=float) / days
 
     recent, usual = (np.sqrt(trailing(returns**2, x).clip(1e-12)) for x in (_MONTH, WARM_UP))
+    counted = market.listed | ~market.listed.any(axis=1, keepdims=True)
     columns = [
         trailing(returns, WARM_UP) / usual * np.sqrt(WARM_UP),
         np.log(recent / usual),
-        np.log(usual / usual.mean(axis=1, keepdims=True)),
+        np.log(usual / usual.mean(axis=1, keepdims=True, where=counted)),
     ]
     return np.asarray(np.hstack(columns).clip(-_FEATURE_LIMIT, _FEATURE_LIMIT), np.float32)
 
 
-class Portfolio(Simulation):
-    """Trades at each close of `prices` [date, asset], paying `cost_bps` on what it buys and sells.
+class Portfolio(Trading):
+    """Trades `prices` [date, asset] on `Terms`: by default at each close, and with no lag.
 
-    The action holds shares of the assets, then how much to invest; cash earns nothing. Weights
-    drift with the prices until the next trade. The reward is the return after costs. The
+    The action holds shares of the assets, then the exposure, from the least to the most. The
     observation holds each asset's trend, its change in volatility and its relative volatility, and
-    then the weights held. `info` has the risky `weights` that were set, the `turnover` and the
-    `cost`, as shares of wealth.
-
-    An episode starts in cash, at a random date, and lasts `episode_length` steps; with None, or too
-    few prices, it runs from row 63 to the end.
+    then the weights held or, if one is under way, the latest order. With `episode_length=None`, or
+    too few prices, an episode runs from row 63 to the end.
     """
 
     id = "rra/Portfolio-v0"
-    time_limit: int
 
     def __init__(
         self,
@@ -79,51 +54,32 @@ class Portfolio(Simulation):
         cost_bps: float = 5.0,
         episode_length: int | None = 252,
         render_mode: str | None = None,
+        **terms: Any,
     ) -> None:
-        super().__init__(render_mode)
         if prices is None:
             raise ValueError(f'give prices, as in gymnasium.make("{self.id}", prices=table)')
-        if not 0 <= cost_bps < 10_000:
-            raise ValueError(f"cost_bps must be at least 0 and below 10,000, not {cost_bps}")
-        if episode_length is not None and episode_length < 1:
-            raise ValueError(f"episode_length must be 1 or more, not {episode_length}")
-        self._prices, self.cost_bps = _checked(prices), float(cost_bps)
-        dates, assets = self._prices.shape
-        self.time_limit = int(min(episode_length or dates, dates - 1 - WARM_UP))
-        self._features = _features(self._prices)
-        # A last row of ones, for the idle step that a vector environment takes before it resets.
-        self._growth = np.concatenate([self._prices[1:] / self._prices[:-1], np.ones((1, assets))])
-        size = self._features.shape[1] + assets
+        market = Market(prices, Terms(cost_bps, **_PLAIN | terms))
+        super().__init__(market, episode_length, WARM_UP, render_mode)
+        self._features = _features(market)
+        size = self._features.shape[1] + market.assets
         self.observation_space = Box(-_FEATURE_LIMIT, _FEATURE_LIMIT, (size,), np.float32)
-        self.action_space = allocation_space(assets)
+        self._lowest = np.append(np.full(market.assets, -1.0 if market.terms.short else 0.0), 0)
+        self.action_space = Box(self._lowest.astype(np.float32), 1.0, dtype=np.float32)
 
     def arguments(self) -> dict[str, Any]:
-        prices = self._prices.tolist()
-        return {"prices": prices, "cost_bps": self.cost_bps, "episode_length": self.time_limit}
-
-    def begin(self, count: int, random: np.random.Generator) -> State:
-        date = random.integers(WARM_UP, len(self._prices) - self.time_limit, size=count)
-        held = np.zeros((count, self._prices.shape[1]))
-        return {"date": date, "last_date": date + self.time_limit, "held": held}
+        terms = asdict(self.market.terms) | {"periods_per_year": self.market.year}
+        return {"prices": self.market.prices.tolist(), "episode_length": self.time_limit, **terms}
 
     def observe(self, state: State) -> Array:
-        return np.concatenate([self._features[state["date"]], state["held"]], 1, dtype=np.float32)
+        weights = state["orders"][:, 0] if self.delay else state["held"]
+        seen = np.concatenate([self._features[state["date"]], weights], 1, dtype=np.float32)
+        return np.clip(seen, -_FEATURE_LIMIT, _FEATURE_LIMIT, out=seen)
 
-    def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
-        held, weights = state["held"], weights_of(actions)
-        kept = kept_after_trading(held, weights, self.cost_bps * 1e-4)
-        grown = weights * self._growth[state["date"]]
-        growth = 1 + (grown - weights).sum(axis=1)
-        state["held"] = grown / growth[:, None]
-        state["date"] = np.minimum(state["date"] + 1, state["last_date"])
-        turnover = np.abs(kept[:, None] * weights - held).sum(axis=1)
-        info = {"weights": weights, "turnover": turnover, "cost": 1 - kept}
-        return (
-            kept * growth - 1,
-            none_of(held),
-            state["date"] == state["last_date"],
-            info,
-        )
+    def orders(self, state: State, actions: Array) -> Array:
+        actions, terms = np.minimum(np.maximum(actions, self._lowest), 1.0), self.market.terms
+        least = terms.least_exposure
+        exposures = least + (terms.max_leverage - least) * actions[:, -1]
+        return self.market.allocate(state["date"], actions[:, :-1], exposures)
 
 
 make_batched = batched_entry_point(Portfolio)

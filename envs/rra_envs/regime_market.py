@@ -7,11 +7,18 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
-from rra_envs.trading import allocation_space, weights_of
 
 MEANS = np.array([[12, 4, 3], [2, 10, 3], [6, 3, 1.5]]) * 1e-4
 VOLATILITIES = np.array([[1.0, 1.2, 0.4], [1.5, 0.9, 0.4], [4.0, 3.0, 1.2]]) * 1e-2
 REDRAW = 0.05
+
+
+def weights_of(actions: Array) -> Array:
+    """The risky assets' weights. Unlike a softmax, this reaches every corner."""
+    clipped = np.clip(actions, 0.0, 1.0, dtype=np.float64)
+    shares, invested = clipped[..., :-1], clipped[..., -1:]
+    total = shares.sum(axis=-1, keepdims=True)
+    return np.asarray(invested * shares / np.where(total > 0, total, 1.0))
 
 
 class RegimeMarket(Simulation):
@@ -45,7 +52,7 @@ class RegimeMarket(Simulation):
             raise ValueError("means must be finite, and volatilities finite and positive")
         regimes, assets = self.means.shape
         self.observation_space = Box(0.0, 1.0, (regimes,), np.float32)
-        self.action_space = allocation_space(assets)
+        self.action_space = Box(0.0, 1.0, (assets + 1,), np.float32)
 
     def arguments(self) -> dict[str, Any]:
         return {"means": self.means.tolist(), "volatilities": self.volatilities.tolist()}

@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +40,13 @@ class Progress:
     def recent(self) -> evaluation.Evaluation | None:
         """The objective on the latest training episodes, or None before one has ended."""
         return evaluation.estimate(self.agent.objective, self._episodes) if self._episodes else None
+
+
+class Snapshot(NamedTuple):
+    """An agent as it is saved: what JSON can hold, and the rest."""
+
+    record: dict[str, Any]
+    tensors: dict[str, Tensor]
 
 
 Callback = Callable[[Progress], bool | None]
@@ -191,6 +198,10 @@ class Agent(ABC, Generic[S]):
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a folder that `rra.load` opens. It replaces another agent's only if told to."""
+        self._saves.add(storage.write(path, *self.snapshot(), None if overwrite else self._saves))
+
+    def snapshot(self) -> Snapshot:
+        """A copy of what `save` writes, for `resume_from`."""
         record = {
             "learner": type(self).__name__,
             "objective": storage.describe_objective(self.objective),
@@ -204,20 +215,20 @@ class Agent(ABC, Generic[S]):
             **self._record(),
         }
         tensors = self._tensors() | prefixed("tracker", self._tracker.memory)
-        self._saves.add(storage.write(path, record, tensors, None if overwrite else self._saves))
+        return Snapshot(record, {name: x.detach().cpu().clone() for name, x in tensors.items()})
 
     def _record(self) -> dict[str, Any]:
         return {}
 
     def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        """Takes on the state that `save` wrote. `rra.load` calls this."""
+        """Takes on the state of a `snapshot`. `rra.load` calls this."""
         if list(self._tracker.feature_names) != record["features"]:
             raise ValueError(
                 f"the agent was trained to see {record['features']}, but with this environment and "
                 f"objective it would see {list(self._tracker.feature_names)}"
             )
-        self._saves, self.steps = {record["save"]}, record["steps"]
-        self._first_step = self._last_step = self.steps
+        self._saves = {record["save"]} if "save" in record else set()
+        self._first_step = self._last_step = self.steps = record["steps"]
         self._random.bit_generator.state = record["random"]
         self._tracker.memory = under("tracker", tensors)
         self.method.refresh(self._tracker)

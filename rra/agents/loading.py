@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import gymnasium
+from torch import Tensor
 
 from rra import storage
 from rra.agents.a2c import A2C
@@ -49,6 +50,28 @@ def _world(saved: World, env: EnvLike | None) -> World:
     return world
 
 
+def restore(
+    record: dict[str, Any],
+    tensors: dict[str, Tensor],
+    env: EnvLike | None,
+    objective: Aggregator | str | None,
+    **options: Any,
+) -> Agent[Any]:
+    """The agent of a `snapshot`. The `options` are for a learner with networks."""
+    learner, settings = LEARNERS[record["learner"]], dict(record["settings"])
+    if record.get("own_network") and options.get("network") is None:
+        raise ValueError("the agent has a network of your own: give it again, with network=...")
+    world = _world(World.described(record["environment"]), env)
+    if world.fixed_size:
+        settings["n_envs"] = world.fixed_size
+    if learner is not QLearning:
+        settings |= options
+    objective = storage.restore_objective(record["objective"], objective)
+    agent = learner(world, objective, seed=record["seed"], method=record["method"], **settings)
+    agent.resume_from(record, tensors)
+    return agent
+
+
 def load(
     path: str | os.PathLike[str],
     env: EnvLike | None = None,
@@ -63,19 +86,8 @@ def load(
     An environment that `gymnasium.make` can build, and an objective that `rra.parse` can read,
     come back by themselves. Give your own environment, objective or network again.
     """
-    record, tensors = storage.read(path)
     try:
-        learner, settings = LEARNERS[record["learner"]], record["settings"]
-        if record.get("own_network") and network is None:
-            raise ValueError("the agent has a network of your own: give it again, with network=...")
-        world = _world(World.described(record["environment"]), env)
-        if world.fixed_size:
-            settings["n_envs"] = world.fixed_size
-        if learner is not QLearning:
-            settings |= {"network": network, "device": device, "compiled": compiled}
-        objective = storage.restore_objective(record["objective"], objective)
-        agent = learner(world, objective, seed=record["seed"], method=record["method"], **settings)
-        agent.resume_from(record, tensors)
+        options: dict[str, Any] = {"network": network, "device": device, "compiled": compiled}
+        return restore(*storage.read(path), env, objective, **options)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from None
-    return agent

@@ -1,50 +1,21 @@
 from pathlib import Path
 
+from rra.cli.backtest import require_room, run
 
-def demo(out: Path = Path("rra-demo.png"), steps: int = 500_000, seed: int = 0) -> None:
-    """Train three portfolio managers on real prices, and test them on later years.
+
+def demo(
+    out: Path = Path("runs/demo"), steps: int = 200_000, seed: int = 0, overwrite: bool = False
+) -> None:
+    """A small backtest: the Sharpe ratio on the 20 stocks that come with skfolio.
 
     Args:
-        out: Where to write the picture.
-        steps: Of training, for each agent.
-        seed: For the agents.
+        out: The folder for the run, its CSV files and its report.
+        steps: Of training, for each fold and seed.
+        seed: Decides all that is random.
+        overwrite: Replace a run that is there.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-    from rich.table import Table
+    from skfolio.datasets import load_sp500_dataset
 
-    from rra.finance import showcase
-    from rra.finance.picture import draw
-
-    if not out.parent.is_dir():
-        raise ValueError(f"there is no folder {out.parent} to write the picture in")
-    console = Console(highlight=False)
-    prices = showcase.bundled_prices()
-    console.print(
-        f"Training on {prices.shape[1]} stocks, {prices.index[0].year} to "
-        f"{showcase.LAST_TRAINING_YEAR}; "
-        f"trades cost {showcase.COST_BPS:g} bp."
-    )
-    records = {}
-    with Progress(console=console) as bars:
-        for name, (objective, method) in showcase.AGENTS.items():
-            bar = bars.add_task(name, total=steps)
-            agent = showcase.untrained(prices, objective, method, seed)
-            agent.learn(steps, lambda now, bar=bar: bars.update(bar, completed=now.steps))  # type: ignore[misc]
-            records[name] = showcase.test(prices, agent.policy())
-    records["equal weights"] = showcase.test(prices, showcase.equal_weights(prices.shape[1]))
-
-    table = Table(
-        "",
-        title=f"Tested on {showcase.LAST_TRAINING_YEAR + 1} to {prices.index[-1].year}",
-    )
-    for title in records["equal weights"].summary():
-        table.add_column(title, justify="right")
-    for name, record in records.items():
-        table.add_row(name, *record.summary().values())
-    console.print(table)
-    console.print(
-        "One seed, on stocks chosen with hindsight: an illustration, not evidence of an edge."
-    )
-    draw(records, out)
-    console.print(f"Wrote {out}", markup=False)
+    require_room(out, overwrite)
+    run(out, load_sp500_dataset(), "sharpe()", steps=steps, seed=seed, folds=3, seeds=2)
+    print("These stocks were chosen with hindsight, which flatters every strategy.")

@@ -13,7 +13,7 @@ import torch
 
 from rra.agents import load
 from rra.experiments.sweep import Trial
-from rra.storage.folder import RECORD, replace_file
+from rra.storage.folder import AGENT, replace_file
 
 FORMAT = 1
 RESULT = "result.json"
@@ -33,7 +33,7 @@ def run_trial(trial: Trial, out: Path) -> Result:
     """Trains, unless the folder has the agent already, and evaluates."""
     torch.set_num_threads(1)  # the trials share the cores, and a result must not depend on how many
     folder, start = out / trial.key, time.perf_counter()
-    if (folder / RECORD).exists():
+    if (folder / AGENT.record).exists():
         agent = load(folder, trial.make_environment)
     else:
         agent = trial.make_agent().learn(trial.steps)

@@ -1,4 +1,4 @@
-"""The format of a saved agent."""
+"""The format of a saved agent or backtest."""
 
 from rra.storage.folder import read, write
 from rra.storage.objectives import describe_objective, restore_objective

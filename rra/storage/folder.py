@@ -1,6 +1,6 @@
-"""A folder of `agent.json` and the safetensors file that it names, by the digest of its contents.
+"""A folder of a record, such as `agent.json`, and the safetensors file that it names by its digest.
 
-Replacing `agent.json` is the one step that switches from an old save to a new one, so an
+Replacing the record is the one step that switches from an old save to a new one, so an
 interruption at any moment leaves one of the two whole.
 """
 
@@ -10,13 +10,28 @@ import os
 import uuid
 from collections.abc import Container
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import Tensor
 
-FORMAT = 1
-RECORD = "agent.json"
+
+class Kind(NamedTuple):
+    """Of what is saved. Each has files of its own, so that two may share a folder."""
+
+    noun: str
+    prefix: str
+    format: int
+
+    @property
+    def record(self) -> str:
+        return f"{self.noun}.json"
+
+    def tensors(self, contents: bytes) -> str:
+        return f"{self.prefix}-{hashlib.sha256(contents).hexdigest()[:16]}.safetensors"
+
+
+AGENT = Kind("agent", "tensors", format=1)
 
 
 def replace_file(path: Path, contents: bytes) -> None:
@@ -32,21 +47,17 @@ def replace_file(path: Path, contents: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _tensors_name(contents: bytes) -> str:
-    return f"tensors-{hashlib.sha256(contents).hexdigest()[:16]}.safetensors"
-
-
-def _read_record(folder: Path) -> dict[str, Any]:
-    if not (folder / RECORD).is_file():
-        raise FileNotFoundError(f"{folder} holds no saved agent: it has no {RECORD}")
+def _read_record(folder: Path, kind: Kind) -> dict[str, Any]:
+    if not (folder / kind.record).is_file():
+        raise FileNotFoundError(f"{folder} holds no saved {kind.noun}: it has no {kind.record}")
     try:
-        record = json.loads((folder / RECORD).read_bytes())
+        record = json.loads((folder / kind.record).read_bytes())
         version = record["format"]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder / RECORD} is damaged: {error!r}") from None
-    if version != FORMAT:
+        raise ValueError(f"{folder / kind.record} is damaged: {error!r}") from None
+    if version != kind.format:
         raise ValueError(
-            f"{folder} has format {version!r}, and this rra reads format {FORMAT}: upgrade rra"
+            f"{folder} has format {version!r}, and this rra reads format {kind.format}: upgrade rra"
         )
     return record  # type: ignore[no-any-return]
 
@@ -56,33 +67,34 @@ def write(
     record: dict[str, Any],
     tensors: dict[str, Tensor],
     replaceable: Container[str] | None,
+    kind: Kind = AGENT,
 ) -> str:
     """Gives the new save's id. An old one must be among the `replaceable`, unless that is None."""
     folder, save = Path(path), uuid.uuid4().hex
-    occupied = replaceable is not None and (folder / RECORD).exists()
-    if occupied and _read_record(folder).get("save", "") not in (replaceable or ()):
+    occupied = replaceable is not None and (folder / kind.record).exists()
+    if occupied and _read_record(folder, kind).get("save", "") not in (replaceable or ()):
         raise FileExistsError(
-            f"{folder} holds another agent: choose another folder, or pass overwrite=True"
+            f"{folder} holds another {kind.noun}: choose another folder, or pass overwrite=True"
         )
-    contents = safetensors.torch.save(
-        {name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}
-    )
-    name = _tensors_name(contents)
-    text = json.dumps({"format": FORMAT, "save": save, "tensors": name, **record})
+    contents = safetensors.torch.save({name: x.contiguous() for name, x in tensors.items()})
+    name = kind.tensors(contents)
+    text = json.dumps({"format": kind.format, "save": save, "tensors": name, **record})
     folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / name, contents)
-    replace_file(folder / RECORD, text.encode())
-    for stale in folder.glob(f"tensors-{'[0-9a-f]' * 16}.safetensors"):
+    replace_file(folder / kind.record, text.encode())
+    for stale in folder.glob(f"{kind.prefix}-{'[0-9a-f]' * 16}.safetensors"):
         if stale.name != name:
             stale.unlink()
     return save
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read(
+    path: str | os.PathLike[str], kind: Kind = AGENT
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
     folder = Path(path)
-    record = _read_record(folder)
+    record = _read_record(folder, kind)
     file = folder / Path(str(record.get("tensors"))).name
     contents = file.read_bytes()
-    if _tensors_name(contents) != file.name:
+    if kind.tensors(contents) != file.name:
         raise ValueError(f"{file} is damaged: its contents do not match its name")
     return record, safetensors.torch.load(contents)

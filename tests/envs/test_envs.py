@@ -10,7 +10,7 @@ from scipy.optimize import brentq, minimize
 
 import rra  # noqa: F401  (registers them)
 from rra_envs.portfolio import WARM_UP
-from rra_envs.trading import kept_after_trading, weights_of
+from rra_envs.regime_market import weights_of
 from tests.definitions import cases
 
 PRICES = np.exp(np.random.default_rng(0).normal(0, 0.01, (200, 3)).cumsum(axis=0))
@@ -152,17 +152,8 @@ def test_fees_do_not_overdraw_cash():
 
 def test_every_corner_can_be_reached():
     actions = np.array([[1, 0, 1], [1, 1, 0], [0, 0, 1], [0.5, 0.5, 0.5]])
-    assert weights_of(actions).tolist() == [[1, 0], [0, 0], [0, 0], [0.25, 0.25]]
-
-
-@pytest.mark.parametrize("fee", [0, 1e-3, 0.5])
-def test_trading_costs_solve_their_equation(fee):
-    held, wanted = np.random.default_rng(0).dirichlet(np.ones(9), (2, 30))[..., :-1]
-    right = [
-        brentq(lambda k, h=h, w=w: 1 - fee * np.abs(k * w - h).sum() - k, 0, 1, xtol=1e-15)
-        for h, w in zip(held, wanted, strict=True)
-    ]
-    assert_allclose(kept_after_trading(held, wanted, fee), right, 1e-13)
+    ordered = [portfolio([[1, 1]], 0).step(x)[4]["weights"].tolist() for x in actions]
+    assert ordered == weights_of(actions).tolist() == [[1, 0], [0, 0], [0, 0], [0.25, 0.25]]
 
 
 def test_no_observation_looks_ahead():
@@ -179,11 +170,11 @@ def test_no_observation_looks_ahead():
     assert same == [True] * 31 + [False] * 10
 
 
-def _with_gap():
+def _with_zero():
     prices = pd.DataFrame(
         PRICES, pd.date_range("2020-01-01", periods=200), ["A", "B", "C"], copy=True
     )
-    prices.iloc[4, 1] = np.nan
+    prices.iloc[4, 1] = 0
     return prices
 
 
@@ -191,8 +182,8 @@ def _with_gap():
     ("name", "arguments", "message"),
     [
         ("Portfolio", {}, "give prices"),
-        ("Portfolio", {"prices": _with_gap()}, "asset B is nan at 2020-01-05"),
-        ("Portfolio", {"prices": _with_gap().fillna(1)[::-1]}, "dates must ascend"),
+        ("Portfolio", {"prices": _with_zero()}, "asset B is 0.0 at 2020-01-05"),
+        ("Portfolio", {"prices": _with_zero().replace(0, 1)[::-1]}, "dates must ascend"),
         ("Portfolio", {"prices": PRICES[:10]}, "at least 65 dates"),
         ("RegimeMarket", {"means": [[1.0]]}, r"\[1, 1\] and \[3, 3\]"),
         ("Tabular", {"P": [[[(0.5, 0, 1, True)]]]}, r"P\[0\]\[0\] must sum to 1"),

@@ -40,7 +40,9 @@ def is_a_number(texts: "pd.Series[str]") -> Array:
     return np.asarray(bare.str.fullmatch("|".join(_FORMS.values())) & bare.str.contains(r"\d"))
 
 
-def prices_of(records: pd.DataFrame, decimal: str | None, has_point_decimals: bool) -> Array:
+def prices_of(
+    records: pd.DataFrame, decimal: str | None, has_point_decimals: bool, signed: bool
+) -> Array:
     """From the column "text", NaN where it is missing. One decimal mark must fit every line."""
     if decimal not in (None, *_FORMS):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
@@ -72,7 +74,8 @@ def prices_of(records: pd.DataFrame, decimal: str | None, has_point_decimals: bo
         .astype(float)
         .to_numpy()
     )
-    if (faulty := ~((found > 0) & (found < np.inf))).any():
-        raise ValueError(f"{place(faulty)} is not a positive price; leave a missing one empty")
+    if (faulty := ~(((found > 0) | signed) & np.isfinite(found))).any():
+        wanted = "a finite number" if signed else "a positive price"
+        raise ValueError(f"{place(faulty)} is not {wanted}; leave a missing one empty")
     prices[given] = found
     return prices

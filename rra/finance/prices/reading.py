@@ -34,6 +34,29 @@ def read_prices(
         decimal: "." or ",", where the numbers leave it open.
         sheet: Where several sheets of a workbook hold dates.
     """
+    return _read(files, False, column, date_order, decimal, sheet)
+
+
+def read_features(
+    files: File | Iterable[File],
+    *,
+    column: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """As `read_prices`, for series that may be 0 or negative, such as a rate or a spread."""
+    return _read(files, True, column, date_order, decimal, sheet)
+
+
+def _read(
+    files: File | Iterable[File],
+    signed: bool,
+    column: str | None,
+    date_order: str | None,
+    decimal: str | None,
+    sheet: str | None,
+) -> pd.DataFrame:
     paths = [Path(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise ValueError("give at least one file")
@@ -45,7 +68,7 @@ def read_prices(
             records["date"] = dates_of(dates, date_order)[
                 dates.index.searchsorted(records["line"].to_numpy())
             ]
-            records["price"] = prices_of(records, decimal, grid.has_point_decimals)
+            records["price"] = prices_of(records, decimal, grid.has_point_decimals, signed)
             counts = records.groupby("asset", sort=False)["price"].count()
             for asset in counts.index[counts == 0][:1]:
                 raise ValueError(f"it holds no price of {asset}")

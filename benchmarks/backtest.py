@@ -1,0 +1,61 @@
+"""The speed of the batched markets, and of whole backtests as the assets mount up."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+from timing import header, machine, microseconds, row
+
+from rra import finance
+from rra_envs.base import Batched
+from rra_envs.market import Market
+from rra_envs.portfolio import Portfolio
+from rra_envs.terms import Terms
+from rra_envs.tilts import Tilts
+
+ASSETS, COPIES = (12, 50, 500), (128, 1024)
+MARKETS = {
+    "a backtest's, weekly": lambda prices: Tilts(Market(prices, Terms())),
+    "a backtest's, daily": lambda prices: Tilts(Market(prices, Terms(rebalance=1))),
+    "`rra/Portfolio-v0`": Portfolio,
+}
+
+
+def steps_a_second(rules, copies):
+    env = Batched(rules, copies)
+    env.reset(seed=0)
+    actions = np.random.default_rng(0).uniform(0, 0.4, env.action_space.shape).astype(np.float32)
+    return copies * 1e6 / microseconds(lambda: env.step(actions))[0]
+
+
+def measure(assets, options):
+    from skfolio.datasets import load_sp500_dataset
+
+    prices = finance.synthetic_prices(assets) if assets else load_sp500_dataset()
+    start = time.perf_counter()
+    finance.backtest(prices, **options)
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def in_a_process(assets, **options):
+    printed = subprocess.check_output([sys.executable, __file__, json.dumps([assets, options])])
+    return json.loads(printed)
+
+
+if __name__ == "__main__" and sys.argv[1:]:
+    print(json.dumps(measure(*json.loads(sys.argv[1]))))
+elif __name__ == "__main__":
+    print(machine())
+    header("Steps a second", "environment", "copies", *(f"{x} assets" for x in ASSETS))
+    for name, make in MARKETS.items():
+        for copies in COPIES:
+            rates = (steps_a_second(make(finance.synthetic_prices(x)), copies) for x in ASSETS)
+            row(name, copies, *rates)
+    header("One fold and seed, on 20 years", "assets", "seconds", "peak MB", "seconds with skfolio")
+    for assets in (20, 125, 250, 500):
+        one = {"folds": 1, "seeds": 1, "workers": 1}
+        row(assets, *in_a_process(assets, baselines=[], **one), in_a_process(assets, **one)[0])
+    print(f"\nDefaults, on skfolio's 20 stocks (10 folds of 5 seeds): {in_a_process(0)[0]:.0f} s")

@@ -1,0 +1,112 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from rra.cli.prices import Reading, Tickers, tables_from
+from rra_envs.terms import Terms
+
+if TYPE_CHECKING:
+    from rra.finance import Backtest
+
+
+def backtest(
+    files: tuple[Path, ...] = (),
+    /,
+    out: Path = Path("runs/backtest"),
+    overwrite: bool = False,
+    objective: str = "sharpe()",
+    learner: str = "PPO",
+    calibrate: bool = False,
+    steps: int = 200_000,
+    seeds: int = 5,
+    seed: int = 0,
+    folds: int | None = None,
+    test_start: str | None = None,
+    train_years: float | None = None,
+    validation_years: float | None = None,
+    test_years: float | None = None,
+    baselines: tuple[str, ...] = ("classical",),
+    cash_rates: Path | None = None,
+    workers: int | None = None,
+    terms: Annotated[Terms, tyro.conf.OmitArgPrefixes] = Terms(),  # noqa: B008
+    reading: Annotated[Reading, tyro.conf.OmitArgPrefixes] = Reading(),  # noqa: B008
+    yahoo: Annotated[Tickers, tyro.conf.OmitArgPrefixes] = Tickers(),  # noqa: B008
+) -> None:
+    """Train on earlier dates and trade the later ones, fold by fold, beside the baselines.
+
+    Args:
+        files: Of prices: CSV, Excel or Parquet.
+        out: The folder for the run, its CSV files and its report.
+        overwrite: Replace a run that is there.
+        objective: Of the returns over cash, such as "growth() - 2*max_drawdown()".
+        learner: PPO, A2C, TD3 or SAC.
+        calibrate: Calibrate the rewards, for TD3 or SAC on a dsum.
+        steps: Of training, for each fold and seed.
+        seeds: How many agents a fold averages.
+        seed: Decides all that is random.
+        folds: How many equal test windows. By default one a year, up to 10.
+        test_start: The first date tested. By default the middle one.
+        train_years: By default, all before the validation.
+        validation_years: By default, the last 30% of what comes before the test.
+        test_years: Of each fold, in place of --folds.
+        baselines: Beside equal weights: classical, learned, or their members by name.
+        cash_rates: A file of yearly rates by date, in place of --cash-rate.
+        workers: Processes. By default one for each core.
+        terms: On which every strategy trades.
+        reading: For the files.
+        yahoo: Prices from Yahoo Finance. The run's folder keeps the reply.
+    """
+    options: dict[str, Any] = asdict(terms) | ({"calibrate": True} if calibrate else {})
+    require_room(out, overwrite)
+    prices, features = tables_from(files, reading, yahoo, out)
+    if cash_rates:
+        options["cash_rate"] = reading.series([cash_rates])
+    run(
+        out,
+        prices,
+        objective,
+        features=features,
+        learner=learner,
+        steps=steps,
+        seeds=seeds,
+        seed=seed,
+        folds=folds,
+        test_start=test_start,
+        train_years=train_years,
+        validation_years=validation_years,
+        test_years=test_years,
+        baselines=baselines,
+        allow_jumps=reading.allow_jumps,
+        workers=workers,
+        **options,
+    )
+
+
+def require_room(out: Path, overwrite: bool) -> None:
+    """Before the work, and not after it."""
+    from rra.finance import saving
+
+    if not overwrite:
+        saving.require_room(out)
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def run(out: Path, *arguments: Any, **options: Any) -> "Backtest":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from rra import finance
+    from rra.finance.saving import REPORT
+
+    with Progress(console=Console(stderr=True), transient=True) as bars:
+        bar = bars.add_task("training", total=None)
+        result = finance.backtest(
+            *arguments,
+            progress=lambda x, total: bars.update(bar, completed=x, total=total),
+            **options,
+        )
+    result.save(out, overwrite=True)
+    print(result, f"Wrote {out / REPORT}, and the CSV files beside it.", sep="\n")
+    return result

@@ -1,0 +1,68 @@
+"""The options that say where prices come from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Reading:
+    features: tuple[Path, ...] = ()
+    """Files of further series for the agents to see, such as VIX."""
+    column: str | None = None
+    """The field of the prices. By default the adjusted close, or else the close."""
+    sheet: str | None = None
+    """Of the prices, where a workbook has dates on several."""
+    date_order: Literal["day first", "month first", "year first"] | None = None
+    """Where the dates leave it open."""
+    decimal: Literal[".", ","] | None = None
+    """Where the numbers leave it open."""
+    allow_jumps: tuple[str, ...] = ()
+    """The assets whose halvings, doublings and larger moves are real."""
+
+    def series(self, files: Sequence[Path]) -> Any:
+        from rra.finance import read_features
+
+        return read_features(files, date_order=self.date_order, decimal=self.decimal)
+
+
+@dataclass(frozen=True)
+class Tickers:
+    tickers: tuple[str, ...] = ()
+    """Such as SPY TLT GLD."""
+    feature_tickers: tuple[str, ...] = ()
+    """For the agents to see and not to trade, such as ^VIX."""
+    start: str | None = None
+    """The first date to download. By default, as far back as there are prices."""
+    end: str | None = None
+    """The last. By default yesterday."""
+
+
+def tables_from(
+    files: Sequence[Path], reading: Reading, yahoo: Tickers, snapshots: Path | None
+) -> tuple[Any, Any]:
+    """The prices, and the features or None."""
+    import pandas as pd
+
+    from rra.finance import download_prices, read_prices
+
+    def downloaded(tickers: Sequence[str], name: str) -> list[pd.DataFrame]:
+        if not tickers:
+            return []
+        snapshot = snapshots and snapshots / f"yahoo-{name}.csv"
+        return [download_prices(" ".join(tickers), yahoo.start, yahoo.end, snapshot=snapshot)]
+
+    if not files and not yahoo.tickers:
+        raise ValueError("give files of prices, or --tickers")
+    if (yahoo.start or yahoo.end) and not (yahoo.tickers or yahoo.feature_tickers):
+        raise ValueError("--start and --end are for --tickers; files are read whole")
+    options = {
+        name: getattr(reading, name) for name in ("column", "sheet", "date_order", "decimal")
+    }
+    prices = [read_prices(files, **options)] if files else []
+    features = [reading.series(reading.features)] if reading.features else []
+    prices += downloaded(yahoo.tickers, "prices")
+    features += downloaded(yahoo.feature_tickers, "features")
+    joined = [pd.concat(x, axis=1, sort=True) if x else None for x in (prices, features)]
+    return joined[0], joined[1]

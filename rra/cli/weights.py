@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from rra.cli.prices import Reading, Tickers, tables_from
+
+
+def weights(
+    paths: tuple[Path, ...],
+    /,
+    reading: Annotated[Reading, tyro.conf.OmitArgPrefixes] = Reading(),  # noqa: B008
+    yahoo: Annotated[Tickers, tyro.conf.OmitArgPrefixes] = Tickers(),  # noqa: B008
+) -> None:
+    """Print the target weights for the next period, as CSV, from a backtest and fresh prices.
+
+    Args:
+        paths: The backtest's folder, and then any files of fresh prices.
+        reading: For the files.
+        yahoo: Fresh prices from Yahoo Finance.
+    """
+    from rra import finance
+    from rra.finance.saving import as_text
+
+    if not paths:
+        raise ValueError("give the folder of a backtest")
+    run, *files = paths
+    result = finance.load(run)
+    fresh = tables_from(files, reading, yahoo, None) if files or yahoo.tickers else (None, None)
+    found = result.next_weights(*fresh, allow_jumps=reading.allow_jumps)
+    heading = f"weight decided on {found.name:%Y-%m-%d}"
+    print(found.rename(index=as_text).rename_axis("asset").to_csv(header=[heading]), end="")

@@ -1,0 +1,94 @@
+"""Cuts the dates into windows for training, validation and testing."""
+
+import math
+from itertools import pairwise
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rra.agents.settings import is_whole
+
+MOST_FOLDS = 1000
+_USUAL_FOLDS, _VALIDATION_SHARE = 10, 0.3
+_FEWEST_STEPS = 8
+
+
+class Fold(NamedTuple):
+    """Rows. Each window runs from one's close to the next one's."""
+
+    training: int
+    validation: int
+    test: int
+    end: int
+
+
+def _row_before(dates: pd.DatetimeIndex, day: pd.Timestamp) -> int:
+    return int(dates.searchsorted(day)) - 1
+
+
+def _span(years: float | None, name: str) -> pd.DateOffset | None:
+    if years is None:
+        return None
+    if not (isinstance(years, Real) and 1 / 12 <= years <= 200):
+        raise ValueError(f"{name} must be from a month to 200 years, not {years!r}")
+    return pd.DateOffset(months=round(12 * years))
+
+
+def folds_of(
+    dates: pd.DatetimeIndex,
+    rebalance: int,
+    count: int | None,
+    test_start: Any,
+    train_years: float | None,
+    validation_years: float | None,
+    test_years: float | None,
+) -> list[Fold]:
+    """See `backtest`. They depend on the dates alone."""
+    training, validation = (
+        _span(train_years, "train_years"),
+        _span(validation_years, "validation_years"),
+    )
+    testing, last = _span(test_years, "test_years"), len(dates) - 1
+    if count is not None and testing:
+        raise ValueError("give folds or test_years, not both")
+    if count is not None and not (is_whole(count, 1) and count <= MOST_FOLDS):
+        raise ValueError(f"folds must be a whole number from 1 to {MOST_FOLDS:,}, not {count!r}")
+    if test_start is not None:
+        start = pd.Timestamp(str(test_start)).tz_localize(None)
+    else:
+        start = (
+            dates[0] + training + validation if training and validation else dates[len(dates) // 2]
+        )
+    if not dates[0] < start <= dates[-1]:
+        raise ValueError(
+            f"the test would start on {start:%Y-%m-%d}, but the prices run from "
+            f"{dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}"
+        )
+    years = (dates[-1] - start).days / 365.25
+    if testing and test_years:
+        days = [start + testing * x for x in range(math.ceil(years / test_years) + 2)]
+    else:
+        count = count or min(max(round(years), 1), _USUAL_FOLDS)
+        rows = np.linspace(dates.searchsorted(start), last + 1, int(count), endpoint=False)
+        days = [start, *dates[rows[1:].astype(int)]]
+    starts = {row: day for day in days[::-1] if (row := _row_before(dates, day)) < last}
+    folds = []
+    for test, end in pairwise([*sorted(starts), last]):
+        if validation:
+            day = starts[test] - validation
+            split = _row_before(dates, day)
+        else:
+            window = test - _row_before(dates, starts[test] - training) if training else test
+            split = test - round(_VALIDATION_SHARE * min(window, test))
+            day = dates[split + 1]
+        first = max(_row_before(dates, day - training), 0) if training else 0
+        if min(split - first, test - split) < _FEWEST_STEPS * rebalance:
+            raise ValueError(
+                f"there are too few dates before the test of {dates[test + 1]:%Y-%m-%d}: "
+                f"{max(split - first, 0)} to train on and {test - max(split, 0)} to validate on, "
+                f"where each needs {_FEWEST_STEPS * rebalance}"
+            )
+        folds.append(Fold(first, split, test, end))
+    return folds

@@ -1,0 +1,121 @@
+"""One member of a fold's ensemble: trained, chosen on validation, and then asked for orders."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rra.agents import LEARNERS, Agent, Progress
+from rra.agents.agent import Snapshot
+from rra.agents.collector import Episode
+from rra.agents.evaluation import estimate
+from rra.algebra import Aggregator, as_objective
+from rra.finance.bootstrap import differences
+from rra.finance.folds import Fold
+from rra.finance.inputs import Inputs
+from rra_envs.base import Array
+from rra_envs.shaping import Shaped
+from rra_envs.tilts import Tilts
+
+_CHECKS, _DRAWS = 8, 100
+_HURDLE = 1.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Training:
+    learner: str
+    objective: Aggregator
+    settings: dict[str, Any]
+    steps: int
+    shape: str | None = None
+    """Of a hand-shaped reward."""
+
+    def agent(self, inputs: Inputs, fold: Fold, seed: int) -> Agent[Any]:
+        """Its environment holds no price past the training window."""
+        settling = min(inputs.terms.periods_per_year or 0, fold.validation) // 4  # of the signals
+        env = inputs.until(fold.validation).environment(max(fold.training, int(settling)))
+        settings = self.settings
+        if env.delay:  # a reward is then owed to an earlier step's order
+            on_policy = hasattr(LEARNERS[self.learner].Settings, "gae_lambda")
+            far = {"gae_lambda": math.sqrt(env.delay / (env.delay + 1))}
+            settings = (far if on_policy else {"n_steps": env.delay + 1}) | settings
+        rules = Shaped(env, self.shape, env.time_limit) if self.shape else env
+        return LEARNERS[self.learner](rules, self.objective, seed=seed, **settings)
+
+
+class Member(NamedTuple):
+    snapshot: Snapshot
+    gain: float
+    """Of the objective over equal weights', on validation."""
+    trust: float
+    """How far its orders may leave equal weights, from 0 to 1."""
+
+
+def _walk(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Array]:
+    """The orders and the rewards, deciding on these dates. No agent means equal weights."""
+    state, random = env.state_at(np.array([dates[0]]), len(dates)), np.random.default_rng(0)
+    orders, rewards = np.empty((len(dates), env.market.assets)), np.empty(len(dates))
+    policy, action = agent and agent.policy(), np.zeros((1, *env.action_space.shape or ()))
+    for step in range(len(dates)):
+        if agent and policy:
+            going_on = step % (agent.world.time_limit or 1)
+            action = policy(env.observe(state), rewards[step - 1] if going_on else None)
+        reward, _, _, info = env.advance(state, action, random)
+        orders[step], rewards[step] = info["weights"][0], reward[0]
+    return orders, rewards
+
+
+def _judge(objective: Aggregator, length: int) -> Callable[[Array], float]:
+    """The objective on a run of rewards, cut into episodes about as long as in training."""
+
+    def value(rewards: Array) -> float:
+        pieces = np.array_split(rewards, max(round(len(rewards) / length), 1))
+        return estimate(objective, [Episode(x, False) for x in pieces]).value
+
+    return value
+
+
+def _from(row: int, decisions: range) -> range:
+    """The decisions' own rhythm, from about that row."""
+    first = row + (decisions.start - row) % decisions.step
+    return range(first, decisions.stop, decisions.step)
+
+
+def orders_of(
+    agent: Agent[Any], trust: float, inputs: Inputs, fold: Fold, decisions: range
+) -> Array:
+    """[decision, asset]. It trades through the validation first, so that it starts in its stride."""
+    env, dates = inputs.until(decisions[-1]).environment(), _from(fold.validation, decisions)
+    own, equal = (_walk(env, x, dates)[0][-len(decisions) :] for x in (agent, None))
+    return equal + trust * (own - equal)
+
+
+def train(
+    training: Training, goal: Aggregator, inputs: Inputs, fold: Fold, decisions: range, seed: int
+) -> tuple[Member, Array]:
+    """The member that does best by the `goal` on validation, and its orders in the test."""
+    agent, env = training.agent(inputs, fold, seed), inputs.until(fold.test).environment()
+    if getattr(agent.settings, "calibrate", False):
+        goal = as_objective(agent.settings.rank_by)
+    judge, step = _judge(goal, agent.world.time_limit or 1), decisions.step
+    dates = _from(fold.validation, range(fold.test, fold.test - step + 1, step))
+    equal = _walk(env, None, dates)[1]
+    best, checks = (-math.inf, equal, agent.snapshot()), 0
+
+    def check(progress: Progress) -> None:
+        nonlocal best, checks
+        if (due := progress.steps * _CHECKS // progress.total) > checks:
+            checks, rewards = due, _walk(env, agent, dates)[1]
+            if (value := judge(rewards)) > best[0]:
+                best = value, rewards, agent.snapshot()
+
+    agent.learn(training.steps, check)
+    _, rewards, snapshot = best
+    agent.resume_from(*snapshot)
+    # The best of several tries beats equal weights by luck, most of the time. So, as in James and
+    # Stein's estimator, a gain counts only for what it has beyond its own noise.
+    gain, noise = judge(rewards) - judge(equal), differences(judge, rewards, equal, _DRAWS).std()
+    trust = 1 - (_HURDLE * noise / gain) ** 2 if gain > _HURDLE * noise else 0.0
+    return Member(snapshot, gain, float(trust)), orders_of(agent, trust, inputs, fold, decisions)

@@ -1,0 +1,59 @@
+"""Fills a strategy's orders, date by date."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rra.finance.inputs import Inputs
+from rra_envs import ledger
+from rra_envs.base import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Amounts are shares of wealth."""
+
+    weights: pd.DataFrame
+    """Held from each date's close, after any trade at it. The rest is cash."""
+    trades: pd.DataFrame
+    """Bought, or sold where negative, at each date's close."""
+    periods: pd.DataFrame
+    """By the close that ends each: "return" after costs, "cash", "turnover" and "cost"."""
+
+    @property
+    def returns(self) -> "pd.Series[float]":
+        return self.periods["return"]
+
+    @property
+    def excess(self) -> Array:
+        return (self.periods["return"] - self.periods["cash"]).to_numpy()
+
+
+def record_of(inputs: Inputs, decisions: range, orders: Array) -> Record:
+    """There may be fewer orders than decisions: the last is then left to drift."""
+    market, lag = inputs.market(), inputs.terms.lag
+    rows, due = (
+        range(decisions[0] + lag, market.dates - 1),
+        dict(zip(decisions, orders, strict=False)),
+    )
+    books = market.open_books(np.array([rows[0]]))
+    weights, trades = np.zeros((2, len(rows), market.assets))
+    periods = np.zeros((len(rows), 4))
+    periods[:, 1] = market.cash_growth[rows] - 1
+    for index, row in enumerate(rows):
+        if is_due := row - lag in due:
+            books["orders"][0] = due[row - lag]
+        books["date"][0], held = row, books["held"][0].copy()
+        totals, traded = (x.ravel() for x in market.hold(books, 1, 0 if is_due else -1))
+        weights[index], trades[index] = (held + traded) / (1 - totals[ledger.COST]), traded
+        cost = totals[ledger.COST] + totals[ledger.BORROWING]
+        periods[index, [0, 2, 3]] = totals[ledger.GROWTH] - 1, totals[ledger.TURNOVER], cost
+        if not totals[ledger.GROWTH]:
+            break  # ruined
+    dates, assets = inputs.prices.index[rows[0] :], inputs.prices.columns
+    return Record(
+        pd.DataFrame(weights, dates[:-1], assets),
+        pd.DataFrame(trades, dates[:-1], assets),
+        pd.DataFrame(periods, dates[1:], ["return", "cash", "turnover", "cost"]),
+    )

@@ -1,0 +1,145 @@
+"""A backtest as one page."""
+
+from dataclasses import asdict
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from rra.finance.metrics import drawdowns, shown
+
+if TYPE_CHECKING:
+    from rra.finance.result import Backtest
+
+_MOST_BANDS, _MOST_POINTS = 20, 1500
+_LINES = "#1450c8", "#1b1f27", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8a8f98"
+_WINDOWS = {"training": "#c9d6ee", "validation": "#e69f00", "test": "#1450c8"}
+
+
+def table_of(result: "Backtest") -> pd.DataFrame:
+    """The metrics as text."""
+    table = result.comparison
+    rows = {
+        str(x).replace("_", " "): [shown(str(x), y) for y in row] for x, row in table.iterrows()
+    }
+    return pd.DataFrame(rows, table.columns).T
+
+
+def _lines(result: "Backtest", values: Any) -> list[dict[str, Any]]:
+    return [
+        {
+            "x": record.returns.index,
+            "y": values(record.returns.to_numpy()),
+            "name": escape(name),
+            "line": {"color": colour, "width": 1.2 if place else 2.2},
+            "zorder": -place,
+        }
+        for place, ((name, record), colour) in enumerate(
+            zip(result.records.items(), _LINES, strict=False)
+        )
+    ]
+
+
+def _bands(weights: pd.DataFrame) -> list[dict[str, Any]]:
+    """Longs stack upwards and shorts downwards. The smallest holdings share a band."""
+    from plotly.colors import qualitative
+
+    weights = weights.iloc[:: -(-len(weights) // _MOST_POINTS)]
+    ranked, bands = weights.abs().mean().sort_values(ascending=False, kind="stable").index, []
+    for side, held in (("long", weights.clip(lower=0)), ("short", weights.clip(upper=0))):
+        named = [(escape(str(x)), held[x]) for x in ranked[:_MOST_BANDS]]
+        if len(others := ranked[_MOST_BANDS:]):
+            named.append((f"{len(others)} others", held[others].sum(axis=1)))
+        colours = [*qualitative.Safe[:10], *qualitative.Pastel[:10], "#c4c8cf"]
+        bands += [
+            {
+                "x": values.index,
+                "y": values.to_numpy("f4"),
+                "name": name,
+                "stackgroup": side,
+                "legendgroup": name,
+                "showlegend": side == "long",
+                "line": {"width": 0, "color": colour},
+                "fillcolor": colour,
+            }
+            for (name, values), colour in zip(named, colours, strict=False)
+            if side == "long" or values.any()
+        ]
+    return bands
+
+
+def _windows(folds: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": folds.index,
+            "base": folds[name],
+            "x": (folds[end] - folds[name]).dt.total_seconds() * 1000,
+            "marker": {"color": colour},
+            "hoverinfo": "skip",
+        }
+        for (name, colour), end in zip(_WINDOWS.items(), ("validation", "test", "end"), strict=True)
+    ]
+
+
+def _chart(traces: list[dict[str, Any]], height: int, hover: str, **yaxis: Any) -> str:
+    from plotly.graph_objects import Figure
+
+    layout = {
+        "template": "plotly_white",
+        "height": height,
+        "margin": {"l": 55, "r": 10, "t": 10, "b": 30},
+        "legend": {"orientation": "h", "traceorder": "normal"},
+        "hovermode": hover,
+        "barmode": "overlay",
+        "xaxis": {"type": "date"},
+        "yaxis": yaxis,
+    }
+    options = {"displaylogo": False, "responsive": True}
+    return str(Figure(traces, layout).to_html(options, full_html=False, include_plotlyjs=False))
+
+
+def page_of(result: "Backtest") -> str:
+    from plotly.offline import get_plotlyjs
+
+    members, dates = next(iter(result.ensembles.values())), result.returns.index
+    learner, terms = members[0].snapshot.record["learner"], result.inputs.terms
+    settings = asdict(terms) | {"min_exposure": terms.least_exposure}
+    if result.inputs.cash_rates is not None:
+        settings["cash_rate"] = "a series"
+    if result.inputs.features is not None:
+        settings["features"] = ", ".join(map(str, result.inputs.features.columns))
+    settings |= {"steps": result.steps, "seed": result.seed, "data, SHA-256": result.inputs.hash}
+    wealth = _lines(result, lambda returns: (1 + returns).cumprod())
+    return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
+        objective=escape(str(result.objective)),
+        summary=escape(
+            f"{learner} on {result.weights.shape[1]} assets, in {len(result.folds)} folds of "
+            f"{len(members)} seeds. Out of sample and after costs, from {dates[0]:%Y-%m-%d} to "
+            f"{dates[-1]:%Y-%m-%d}."
+        ),
+        verdict=escape(str(result.edge)),
+        notes="".join(f"<p>{escape(note)}</p>" for note in result.notes),
+        metrics=table_of(result).to_html(border=0),
+        wealth=_chart(wealth, 440, "x unified", type="log", hoverformat=".3f"),
+        drawdown=_chart(
+            _lines(result, lambda x: -drawdowns(x)), 320, "x unified", tickformat=".0%"
+        ),
+        weights=_chart(_bands(result.weights), 440, "closest", tickformat=".0%", hoverformat=".1%"),
+        windows=_chart(
+            _windows(result.folds), 300, "closest", autorange="reversed", type="category"
+        ),
+        folds=result.folds.reset_index().to_html(
+            border=0, index=False, float_format="{:.3f}".format
+        ),
+        settings="".join(
+            f"<tr><th>{escape(name)}</th><td>{escape(str(x))}</td></tr>"
+            for name, x in settings.items()
+            if x is not None
+        ),
+        plotly=get_plotlyjs(),
+    )

@@ -1,0 +1,128 @@
+"""A finished backtest."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rra.agents.loading import restore
+from rra.agents.networks import Body
+from rra.algebra import Aggregator
+from rra.finance import report, saving
+from rra.finance.baselines import EQUAL
+from rra.finance.folds import Fold
+from rra.finance.inputs import Allowance, Inputs, Table
+from rra.finance.members import Member, orders_of
+from rra.finance.metrics import Edge, edge_of, metrics_of, sharpe
+from rra.finance.records import Record
+from rra.storage.folder import replace_file
+
+AGENT = "agent"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backtest:
+    """All of it is out of sample, and after costs."""
+
+    inputs: Inputs
+    """The snapshot of what it ran on, with its `hash` and the `terms`."""
+    records: dict[str, Record]
+    """The agent's, and each baseline's."""
+    ensembles: dict[Fold, list[Member]]
+    objective: Aggregator
+    steps: int
+    seed: int
+    notes: list[str]
+
+    @property
+    def weights(self) -> pd.DataFrame:
+        """A row is set at its date's close, and earns the next date's return."""
+        return self.records[AGENT].weights
+
+    @property
+    def returns(self) -> "pd.Series[float]":
+        return self.records[AGENT].returns
+
+    @property
+    def trades(self) -> pd.DataFrame:
+        """As shares of wealth, on the dates that have any."""
+        trades = self.records[AGENT].trades
+        return trades[trades.any(axis=1)]
+
+    @property
+    def metrics(self) -> "pd.Series[float]":
+        return self.comparison[AGENT]
+
+    @property
+    def _year(self) -> float:
+        return self.inputs.terms.periods_per_year or 1
+
+    @cached_property
+    def comparison(self) -> pd.DataFrame:
+        """The metrics, with a column for the agent and for each baseline."""
+        return pd.DataFrame({name: metrics_of(x, self._year) for name, x in self.records.items()})
+
+    @cached_property
+    def edge(self) -> Edge:
+        """Over equal weights."""
+        return edge_of(self.records[AGENT], self.records[EQUAL], self._year)
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        """Where each window begins, the members' mean gain and trust, and the test's ratios."""
+        dates, rows = self.inputs.prices.index, []
+        for fold, members in self.ensembles.items():
+            row: dict[str, Any] = {
+                name: dates[x + 1] for name, x in fold._asdict().items() if name != "end"
+            }
+            row |= {"end": dates[fold.end], "gain": np.mean([x.gain for x in members])}
+            row["trust"] = np.mean([x.trust for x in members])
+            inside = (self.returns.index >= row["test"]) & (self.returns.index <= row["end"])
+            for name in (AGENT, EQUAL) if inside.any() else ():
+                row[f"sharpe, {name}"] = sharpe(self.records[name].excess[inside], self._year)
+            rows.append(row)
+        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="fold"))
+
+    def __repr__(self) -> str:
+        return "\n".join([report.table_of(self).to_string(), "", str(self.edge), *self.notes])
+
+    def next_weights(
+        self,
+        prices: Table | None = None,
+        features: Table | None = None,
+        *,
+        allow_jumps: Allowance = False,
+        network: Body | None = None,
+    ) -> "pd.Series[float]":
+        """The last fold's order, named by the date of the last close that it has seen.
+
+        Fresh `prices` need only reach back to a date that the run has. Give your own `network`
+        again, if it had one.
+        """
+        prices = self.inputs.prices if prices is None else prices
+        inputs = self.inputs.continued(prices, features, allow_jumps)
+        (fold, members), last = [*self.ensembles.items()][-1], len(inputs.prices) - 1
+        today = range(last, last + 1, inputs.terms.rebalance or 1)
+        agents = [restore(*x.snapshot, None, self.objective, network=network) for x in members]
+        pairs = zip(agents, members, strict=True)
+        orders = [orders_of(agent, x.trust, inputs, fold, today)[0] for agent, x in pairs]
+        return pd.Series(
+            np.mean(orders, axis=0), inputs.prices.columns, name=inputs.prices.index[-1]
+        )
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Writes one HTML page, which needs nothing else."""
+        replace_file(Path(path), report.page_of(self).encode())
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a folder that `rra.finance.load` opens, with the CSV files and the report."""
+        saving.write(self, Path(path), overwrite)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], objective: Aggregator | None = None) -> "Backtest":
+        """What `save` wrote. Give an objective of your own again."""
+        return cls(**saving.read(Path(path), objective))

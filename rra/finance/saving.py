@@ -1,0 +1,116 @@
+"""A backtest's folder: all of it in JSON and safetensors, and its tables again as CSV."""
+
+import re
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rra import storage
+from rra.agents.agent import Snapshot, prefixed, under
+from rra.algebra import Aggregator
+from rra.finance.folds import Fold
+from rra.finance.inputs import Inputs
+from rra.finance.members import Member
+from rra.finance.records import Record
+from rra.storage.folder import Kind, replace_file
+from rra_envs.terms import Terms
+
+if TYPE_CHECKING:
+    from rra.finance.result import Backtest
+
+KIND = Kind("backtest", "backtest", format=1)
+REPORT = "report.html"
+_TABLES = "weights", "returns", "trades", "metrics", "folds"
+_PARTS = "weights", "trades", "periods"
+
+
+def require_room(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is a file, not a folder")
+    for name in (KIND.record, REPORT, *(f"{x}.csv" for x in _TABLES)):
+        if (folder / name).exists():
+            raise FileExistsError(f"{folder} has a {name}: choose another folder, or overwrite")
+
+
+def as_text(name: Any) -> str:
+    """So that a spreadsheet does not take it for a formula."""
+    return re.sub(r"^(?=\s*[=+\-@])", "'", str(name))
+
+
+def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
+    if not overwrite:
+        require_room(folder)
+    frames = result.inputs.tables | {
+        f"{name}/{part}": getattr(record, part)
+        for name, record in result.records.items()
+        for part in _PARTS
+    }
+    tensors = {}
+    for name, frame in frames.items():
+        tensors[f"{name}.values"] = torch.tensor(frame.to_numpy())
+        tensors[f"{name}.dates"] = torch.tensor(frame.index.to_numpy().astype(np.int64))
+    folds = []
+    for number, (fold, members) in enumerate(result.ensembles.items()):
+        described = [x._asdict() | {"snapshot": x.snapshot.record} for x in members]
+        folds.append({"rows": fold._asdict(), "members": described})
+        for place, member in enumerate(members):
+            tensors |= prefixed(f"fold{number}.member{place}", member.snapshot.tensors)
+    record = {
+        "versions": {name: version(name) for name in ("rra", "torch", "numpy", "skfolio")},
+        "hash": result.inputs.hash,
+        "objective": storage.describe_objective(result.objective),
+        "terms": asdict(result.inputs.terms),
+        "steps": result.steps,
+        "seed": result.seed,
+        "notes": result.notes,
+        "strategies": list(result.records),
+        "columns": {name: list(map(str, frame.columns)) for name, frame in frames.items()},
+        "folds": folds,
+    }
+    storage.write(folder, record, tensors, None, KIND)
+    returns = pd.DataFrame({name: x.returns for name, x in result.records.items()})
+    returns["cash"] = next(iter(result.records.values())).periods["cash"]
+    tables = result.weights, returns, result.trades, result.comparison, result.folds
+    for name, table in zip(_TABLES, tables, strict=True):
+        replace_file(folder / f"{name}.csv", table.rename(columns=as_text).to_csv().encode())
+    result.report(folder / REPORT)
+
+
+def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
+    """The fields of the `Backtest`."""
+    record, tensors = storage.read(folder, KIND)
+
+    def frame(name: str) -> Any:
+        if name not in record["columns"]:
+            return None
+        dates = pd.DatetimeIndex(tensors[f"{name}.dates"].numpy().astype("M8[s]"), name="Date")
+        return pd.DataFrame(tensors[f"{name}.values"].numpy(), dates, record["columns"][name])
+
+    def member(saved: dict[str, Any], prefix: str) -> Member:
+        return Member(**saved | {"snapshot": Snapshot(saved["snapshot"], under(prefix, tensors))})
+
+    try:
+        terms = Terms(**record["terms"])
+        return {
+            "inputs": Inputs(frame("prices"), frame("features"), frame("cash_rates"), terms),
+            "records": {
+                name: Record(*(frame(f"{name}/{part}") for part in _PARTS))
+                for name in record["strategies"]
+            },
+            "ensembles": {
+                Fold(**fold["rows"]): [
+                    member(x, f"fold{number}.member{place}")
+                    for place, x in enumerate(fold["members"])
+                ]
+                for number, fold in enumerate(record["folds"])
+            },
+            "objective": storage.restore_objective(record["objective"], objective),
+            **{name: record[name] for name in ("steps", "seed", "notes")},
+        }
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{folder} is damaged: {error!r}") from None
