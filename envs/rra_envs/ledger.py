@@ -68,7 +68,7 @@ def allocate(
     volatility: float,
     window: int,
 ) -> None:
-    """Turns each lane's wishes into weights, in place. A `volatility` a period sets the exposure."""
+    """Turns each lane's wishes into weights, in place. Any `volatility` sets the exposure."""
     assets = wishes.shape[1]
     signs, free = np.empty(assets), np.empty(assets, np.bool_)
     for lane in range(len(wishes)):

@@ -12,7 +12,7 @@ _REACH = 1.56  # just short of a right angle, whose tangent can put all into one
 
 
 class Tilts(Trading):
-    """An action tilts equal weights along each of the assets' `SIGNALS`, and last sets the exposure.
+    """An action tilts equal weights along each of the `SIGNALS`, and last sets the exposure.
 
     An action of zeros is equal weights, fully invested. The observation is the market's conditions
     and the last action. Neither grows with the assets, and neither can tell one from another: there
@@ -30,6 +30,7 @@ class Tilts(Trading):
         size = self._conditions.shape[1] + self._choices
         self.observation_space = Box(-LIMIT, LIMIT, (size,), np.float32)
         self.action_space = Box(-1.0, 1.0, (self._choices,), np.float32)
+        self.equal_weights = np.zeros((1, self._choices))
 
     def state_at(self, dates: Array, steps: int) -> State:
         return super().state_at(dates, steps) | {"action": np.zeros((len(dates), self._choices))}

@@ -206,7 +206,7 @@ class Agent(ABC, Generic[S]):
             "learner": type(self).__name__,
             "objective": storage.describe_objective(self.objective),
             "method": self.method.name,
-            "features": self._tracker.feature_names,
+            "features": list(self._tracker.feature_names),
             "seed": self.seed,
             "steps": self.steps,
             "random": self._random.bit_generator.state,

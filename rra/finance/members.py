@@ -57,7 +57,7 @@ def _walk(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Ar
     """The orders and the rewards, deciding on these dates. No agent means equal weights."""
     state, random = env.state_at(np.array([dates[0]]), len(dates)), np.random.default_rng(0)
     orders, rewards = np.empty((len(dates), env.market.assets)), np.empty(len(dates))
-    policy, action = agent and agent.policy(), np.zeros((1, *env.action_space.shape or ()))
+    policy, action = agent and agent.policy(), env.equal_weights
     for step in range(len(dates)):
         if agent and policy:
             going_on = step % (agent.world.time_limit or 1)
@@ -86,7 +86,7 @@ def _from(row: int, decisions: range) -> range:
 def orders_of(
     agent: Agent[Any], trust: float, inputs: Inputs, fold: Fold, decisions: range
 ) -> Array:
-    """[decision, asset]. It trades through the validation first, so that it starts in its stride."""
+    """[decision, asset]. It trades through the validation first, to start in its stride."""
     env, dates = inputs.until(decisions[-1]).environment(), _from(fold.validation, decisions)
     own, equal = (_walk(env, x, dates)[0][-len(decisions) :] for x in (agent, None))
     return equal + trust * (own - equal)

@@ -108,7 +108,7 @@ def backtest(
         validation_years: By default, the last 30% of what comes before the test.
         test_years: Of each fold, in place of `folds`.
         baselines: Beside equal weights: "classical", "learned", or their members by name.
-        allow_jumps: The assets whose halvings, doublings and larger moves are real, or True for all.
+        allow_jumps: The assets whose halvings, doublings and larger moves are real, or True.
         workers: Processes. By default one for each core; the result is the same.
         progress: Called with the jobs done and their number.
         options: The fields of `Terms`, where `cash_rate` may be a series; and the learner's own.

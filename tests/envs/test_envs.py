@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
-from scipy.optimize import brentq, minimize
+from scipy.optimize import minimize
 
 import rra  # noqa: F401  (registers them)
 from rra_envs.portfolio import WARM_UP

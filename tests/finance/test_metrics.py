@@ -7,7 +7,9 @@ from tests.finance.tables import earning, filled
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_beside_empyrical(seed):
+def test_beside_empyrical(seed, monkeypatch):
+    # Its releases for NumPy 2 ask for a peewee that is too old for yfinance.
+    monkeypatch.setattr(np, "NINF", -np.inf, raising=False)
     random = np.random.default_rng(seed)
     record = earning(random.normal(5e-4, 0.01, random.integers(30, 2000)), cash_rate=seed / 100)
     returns, cash = record.returns, (1 + seed / 100) ** (1 / 252) - 1
