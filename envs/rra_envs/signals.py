@@ -11,7 +11,7 @@ from rra_envs.base import Array
 from rra_envs.market import Market
 
 LIMIT = 3.0
-_WEEK, _MONTH, _SEASON, _YEARS = 1 / 52, 1 / 12, 1 / 3, 2.0
+_WEEK, _FORTNIGHT, _MONTH, _SEASON, _YEARS = 1 / 52, 1 / 26, 1 / 12, 1 / 3, 2.0
 _TRENDS = {"week": _WEEK, "month": _MONTH, "season": _SEASON, "years": _YEARS}
 SIGNALS = (*(f"trend of {x}" for x in _TRENDS), "volatility", "correlation")
 """Of each asset, against the others."""
@@ -70,8 +70,8 @@ def signals_of(market: Market, features: Array | None) -> tuple[Array, Array]:
     signals.append(against_others(4 * correlations))
 
     usual = _volatility(common, _YEARS * year)
-    conditions = [_trend(common_shocks, x * year) for x in (_MONTH, _SEASON)]
-    conditions += [2 * np.log(_volatility(common, x * year) / usual) for x in (_WEEK, _MONTH)]
+    turbulence = 2 * np.log(_volatility(common, _FORTNIGHT * year) / usual)
+    conditions = [_trend(common_shocks, _SEASON * year), turbulence]
     if features is not None:
         conditions += _surprises(features, year)
     return np.stack(signals, axis=1), _bounded(np.hstack(conditions)).astype(np.float32)

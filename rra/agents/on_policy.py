@@ -15,7 +15,7 @@ from rra.agents.deep import DeepAgent, DeepSettings
 from rra.agents.distributions import actor_for
 from rra.agents.networks import Body, Critic
 from rra.agents.optimizer import Optimizer
-from rra.agents.settings import real, whole
+from rra.agents.settings import real, switch, whole
 from rra.agents.spaces import Array
 from rra_kernels.capture import captured
 
@@ -34,6 +34,9 @@ class OnPolicySettings(DeepSettings):
     max_grad_norm: float = real(0.5)
     log_std_init: float = real(-0.5, low=-20, high=20)
     """Of continuous actions, in units of half their range."""
+    mirror_noise: bool = switch(False)
+    """Each second copy explores by the opposite of its neighbour's noise. Where the two share
+    their luck, that cancels from the gradient."""
 
 
 class Samples(NamedTuple):
@@ -58,6 +61,8 @@ class OnPolicyAgent(DeepAgent[S]):
 
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
         self.actor = actor_for(self.world.actions, body, inputs, self.settings.log_std_init)
+        if self.settings.mirror_noise and self.world.actions.discrete:
+            raise ValueError("mirror_noise needs continuous actions")
         self.critic = Critic(body, inputs, self.method.bounds)
         return {"actor": self.actor, "critic": self.critic}
 
@@ -112,7 +117,10 @@ class OnPolicyAgent(DeepAgent[S]):
             self._note_states(rollout.states, rollout.real)
 
     def _roll_out(self, collector: Collector, length: int) -> Transition:
-        for row, noise in enumerate(self.actor.noise((length, collector.size), self._random)):
+        noises = self.actor.noise((length, collector.size), self._random)
+        if self.settings.mirror_noise:
+            noises[:, 1::2] = -noises[:, :-1:2]
+        for row, noise in enumerate(noises):
             step = self._step(collector, self._explore(collector.states, noise))
             if self._rollout is None:
                 self._rollout = room_for(step, self.settings.n_steps)

@@ -5,7 +5,8 @@ import pandas as pd
 
 _YEAR = 252
 _TREND_LIFE, _REGIME_LIFE = 126, 63  # days
-_MARKET_RETURN, _MARKET_VOLATILITY, _OWN_VOLATILITY = 0.07, 0.14, 0.22
+_TREND = 0.3  # the spread of the assets' expected returns, a year
+_MARKET_RETURN, _MARKET_VOLATILITY, _OWN_VOLATILITY = 0.12, 0.12, 0.22
 
 
 def synthetic_prices(
@@ -20,7 +21,7 @@ def synthetic_prices(
     trends, turbulent = np.zeros((days, assets)), np.zeros((days, 1), bool)
     if planted:
         kept = 1 - 1 / _TREND_LIFE
-        trends = random.normal(0, 0.2 / _YEAR, (days, assets))
+        trends = random.normal(0, _TREND / _YEAR, (days, assets))
         for day in range(1, days):
             trends[day] = kept * trends[day - 1] + np.sqrt(1 - kept**2) * trends[day]
         spells = np.cumsum(random.random(days) < 1 / _REGIME_LIFE)
