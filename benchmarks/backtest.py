@@ -34,7 +34,7 @@ def steps_a_second(rules, copies):
 def measure(assets, options):
     from skfolio.datasets import load_sp500_dataset
 
-    prices = finance.synthetic_prices(assets) if assets else load_sp500_dataset()
+    prices = finance.synthetic_prices(assets) if assets else load_sp500_dataset()["1991":]
     start = time.perf_counter()
     finance.backtest(prices, **options)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3

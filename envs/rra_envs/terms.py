@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 from numbers import Real
+from typing import Any
 
 _RANGES = {
     "cost_bps": (0, 9_999),
@@ -54,6 +55,7 @@ class Terms:
             value, (low, high) = getattr(self, field.name), _RANGES[field.name]
             if value is None and field.default is None:
                 continue
+            kind: Any
             kind, wanted = (int, "a whole number") if field.name in _WHOLE else (float, "a number")
             if not (isinstance(value, Real) and low <= float(value) <= high) or (
                 kind(value) != value

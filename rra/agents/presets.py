@@ -9,15 +9,17 @@ _LANDER = {"n_steps": 256, "batch_size": 128, "learning_rate": 2e-3}
 _JOINTED = {"n_steps": 256, "batch_size": 128, "learning_rate": 5e-4, "log_std_init": -1.0}
 _PENDULUM = {"batch_size": 128, "learning_starts": 400, "tau": 0.02}
 # A backtest: small networks have little room to memorise, and the inputs are scaled already.
-_TILTS = {"net_arch": (8,), "normalize_observations": False, "learning_rate": 4e-3}
-_TILTS_ON_POLICY = _TILTS | {"n_envs": 128, "n_steps": 8, "gae_lambda": 0.0, "log_std_init": -1.0}
+_TILTS = {"net_arch": (8,), "normalize_observations": False, "learning_rate": 8e-3}
+# Mirrored noise can be faint, so that its own trades do not swamp the costs. Pairs share a batch.
+_TILTS_ON_POLICY = _TILTS | {"n_envs": 128, "n_steps": 8, "gae_lambda": 0.0, "log_std_init": -2.5}
 _TILTS_ON_POLICY |= {"mirror_noise": True}
-_TILTS_REPLAY = _TILTS | {"n_envs": 32, "learning_starts": 8192, "net_arch": (32,)}
+_TILTS_REPLAY = _TILTS | {"n_envs": 32, "net_arch": (32,), "learning_rate": 4e-3}
+_TILTS_REPLAY |= {"learning_starts": 8192}
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("PPO", "rra/RegimeMarket-v0"): _MARKET | {"gae_lambda": 0.0},
     ("PPO", "rra/Portfolio-v0"): _MARKET | {"gae_lambda": 0.3},
-    ("PPO", "rra/Tilts"): _TILTS_ON_POLICY | {"batch_size": 1024, "n_epochs": 2},
+    ("PPO", "rra/Tilts"): _TILTS_ON_POLICY | {"batch_size": 1024, "n_epochs": 1},
     ("A2C", "rra/Tilts"): _TILTS_ON_POLICY,
     ("TD3", "rra/Tilts"): _TILTS_REPLAY,
     ("SAC", "rra/Tilts"): _TILTS_REPLAY,

@@ -17,5 +17,6 @@ def demo(
     from skfolio.datasets import load_sp500_dataset
 
     require_room(out, overwrite)
-    run(out, load_sp500_dataset(), "sharpe()", steps=steps, seed=seed, folds=3, seeds=2)
+    prices = load_sp500_dataset()["1991":]  # in 1990, RRC has what looks like an unadjusted split
+    run(out, prices, "sharpe()", steps=steps, seed=seed, folds=3, seeds=2)
     print("These stocks were chosen with hindsight, which flatters every strategy.")

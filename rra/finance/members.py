@@ -20,7 +20,6 @@ from rra_envs.shaping import Shaped
 from rra_envs.tilts import Tilts
 
 _CHECKS, _DRAWS = 8, 100
-_HURDLE = 1.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def orders_of(
     """[decision, asset]. It trades through the validation first, to start in its stride."""
     env, dates = inputs.until(decisions[-1]).environment(), _from(fold.validation, decisions)
     own, equal = (_walk(env, x, dates)[0][-len(decisions) :] for x in (agent, None))
-    return equal + trust * (own - equal)
+    return np.asarray(equal + trust * (own - equal))
 
 
 def train(
@@ -114,8 +113,8 @@ def train(
     agent.learn(training.steps, check)
     _, rewards, snapshot = best
     agent.resume_from(*snapshot)
-    # The best of several tries beats equal weights by luck, most of the time. So, as in James and
-    # Stein's estimator, a gain counts only for what it has beyond its own noise.
+    # The best of several tries beats equal weights by luck, most of the time. So a gain counts
+    # only as far as it stands out from its own noise.
     gain, noise = judge(rewards) - judge(equal), differences(judge, rewards, equal, _DRAWS).std()
-    trust = 1 - (_HURDLE * noise / gain) ** 2 if gain > _HURDLE * noise else 0.0
+    trust = 1 / (1 + (noise / gain) ** 2) if gain > 0 and math.isfinite(noise) else 0.0
     return Member(snapshot, gain, float(trust)), orders_of(agent, trust, inputs, fold, decisions)

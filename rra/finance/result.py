@@ -110,9 +110,8 @@ class Backtest:
         agents = [restore(*x.snapshot, None, self.objective, network=network) for x in members]
         pairs = zip(agents, members, strict=True)
         orders = [orders_of(agent, x.trust, inputs, fold, today)[0] for agent, x in pairs]
-        return pd.Series(
-            np.mean(orders, axis=0), inputs.prices.columns, name=inputs.prices.index[-1]
-        )
+        weights: pd.Series[float] = pd.DataFrame(orders, columns=inputs.prices.columns).mean()
+        return weights.rename(inputs.prices.index[-1])
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML page, which needs nothing else."""

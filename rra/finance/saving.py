@@ -92,7 +92,8 @@ def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
         return pd.DataFrame(tensors[f"{name}.values"].numpy(), dates, record["columns"][name])
 
     def member(saved: dict[str, Any], prefix: str) -> Member:
-        return Member(**saved | {"snapshot": Snapshot(saved["snapshot"], under(prefix, tensors))})
+        snapshot = Snapshot(saved["snapshot"], under(prefix, tensors))
+        return Member(snapshot, saved["gain"], saved["trust"])
 
     try:
         terms = Terms(**record["terms"])

@@ -100,7 +100,7 @@ def test_tilts_start_at_equal_weights_and_reach_the_corners():
     prices = walk(300, 8, 0) * np.exp(0.05 * np.arange(300))[:, None] ** (np.arange(8) == 3)
     prices[:, 7] = np.nan
     env = Tilts(Market(prices, Terms(min_exposure=0)))
-    actions = np.zeros((3, 7))
+    actions = env.equal_weights.repeat(3, axis=0)
     actions[1, 2], actions[2, -1] = 1, -1
     orders = env.orders(env.state_at(np.full(3, 250), 1), actions)
     assert_allclose(orders, [[1 / 7] * 7 + [0], np.arange(8) == 3, [0] * 8], atol=1e-7)
@@ -110,10 +110,10 @@ def test_tilts_see_no_scale_of_prices_or_features():
     prices, features = walk(300, 3, 0), walk(300, 2, 1)
     plain = Tilts(Market(prices, Terms()), features)
     scaled = Tilts(Market(prices * [1e-3, 1, 1e5], Terms()), 1e-4 * features - 7)
-    state, actions = plain.state_at(np.arange(300), 1), np.full((300, 7), 0.3)
+    state, actions = plain.state_at(np.arange(300), 1), np.full((300, 13), 0.1)
     assert_allclose(plain.observe(state), scaled.observe(state), atol=1e-5)
     assert_allclose(plain.orders(state, actions), scaled.orders(state, actions), atol=1e-5)
-    assert 0.3 < plain.observe(state)[100:, :-7].std() < 2
+    assert 0.05 < plain.observe(state)[100:].std() < 0.4
 
 
 def test_shaped_rewards_follow_their_definitions():

@@ -6,7 +6,7 @@ from rra.finance.inputs import Inputs
 from rra.finance.records import record_of
 from rra_envs.terms import Terms
 
-SMALL = {"steps": 2000, "n_envs": 16, "seeds": 1, "folds": 2, "baselines": [], "workers": 1}
+SMALL = {"steps": 8000, "n_envs": 32, "seeds": 1, "folds": 2, "baselines": [], "workers": 1}
 
 
 def table(rows, freq="B"):
@@ -31,7 +31,7 @@ def earning(returns, **terms):
 def trending(days=900, seed=0):
     """So plainly that a few thousand steps learn it, and the agent leaves equal weights."""
     random = np.random.default_rng(seed)
-    trends = np.repeat(random.normal(0, 0.006, (days // 90 + 1, 4)), 90, axis=0)[:days]
+    trends = np.repeat(random.normal(0, 0.008, (days // 60 + 1, 4)), 60, axis=0)[:days]
     return table(100 * np.exp((trends + random.normal(0, 0.008, (days, 4))).cumsum(axis=0)))
 
 
