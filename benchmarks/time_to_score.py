@@ -2,6 +2,7 @@
 
 The score is the mean return of 20 episodes of the deterministic policy. The clock stops for those
 evaluations. All get the zoo's discount and budget, and one thread, which is the quickest for each.
+With `--patience`, a peer is stopped at that many times rra's median.
 """
 
 import argparse
@@ -29,24 +30,26 @@ TASKS = {  # the score, the steps between evaluations, the zoo's budget, copies 
 
 
 class Clock:
-    def __init__(self, score, period):
+    def __init__(self, score, period, most):
         self.start, self.reached = time.perf_counter(), math.inf
-        self._score, self._period, self._due = score, period, period
+        self._score, self._period, self._due, self._most = score, period, period, most
 
     def goes_on(self, steps, evaluate):
         if steps < self._due:
             return True
         self._due += self._period
         now = time.perf_counter()
+        if now - self.start > self._most:
+            return False
         if evaluate() >= self._score:
             self.reached = now - self.start
         self.start += time.perf_counter() - now
         return self.reached == math.inf
 
 
-def seconds_to_score(library, task, seed):
+def seconds_to_score(library, task, seed, most=math.inf):
     (learner, env), (score, period, budget, n_envs, settings) = task.split(), TASKS[task]
-    clock = Clock(score, period)
+    clock = Clock(score, period, most)
     if library == "rra":
         import rra
 
@@ -70,9 +73,19 @@ def seconds_to_score(library, task, seed):
     return clock.reached
 
 
+def five_seeds(library, task, most):
+    times = []
+    for seed in range(5):
+        settled = most < math.inf and times.count(math.inf) > 2  # the median, that is
+        job = {"library": library, "task": task, "seed": seed, "most": most}
+        times.append(math.inf if settled else peers.in_a_process(__file__, 1, **job))
+    return times
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
+    parser.add_argument("--patience", type=float, default=math.inf)
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
@@ -84,10 +97,14 @@ if __name__ == "__main__":
         "Median (least to most) of 5 seeds", "task", "score", *peers.LIBRARIES.values(), "sooner by"
     )
     for task in options.tasks:
-        times = [
-            [peers.in_a_process(__file__, 1, library=x, task=task, seed=seed) for seed in range(5)]
-            for x in peers.LIBRARIES
-        ]
-        ours, *theirs = map(statistics.median, times)
+        ours = five_seeds("rra", task, math.inf)
+        most = options.patience * statistics.median(ours)
+        times = [ours, *(five_seeds(x, task, most) for x in list(peers.LIBRARIES)[1:])]
         cells = (f"{statistics.median(x):.1f} ({min(x):.1f} to {max(x):.1f})" for x in times)
-        row(task, TASKS[task][0], *cells, min(theirs) / ours)
+        sooner = min(map(statistics.median, times[1:])) / statistics.median(ours)
+        row(
+            task,
+            TASKS[task][0],
+            *cells,
+            sooner if sooner < math.inf else f"over {options.patience}",
+        )

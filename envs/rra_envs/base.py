@@ -69,6 +69,11 @@ def none_of(rows: Array) -> Array:
     return np.zeros(len(rows), bool)
 
 
+def within(values: Array, limit: float) -> Array:
+    """`clip` to either side of 0, in a third of its time on a small batch."""
+    return np.minimum(np.maximum(values, -limit), limit)  # type: ignore[no-any-return]
+
+
 def checked(rules: Simulation, actions: Array, count: int) -> Array:
     space = rules.action_space
     if actions.shape[1:] != space.shape or len(actions) != count:
@@ -78,7 +83,7 @@ def checked(rules: Simulation, actions: Array, count: int) -> Array:
     if isinstance(space, gymnasium.spaces.Discrete):
         if actions.dtype.kind not in "iu" or not 0 <= actions.min() <= actions.max() < space.n:
             raise ValueError(f"{rules.id} takes actions in {space}, not {actions}")
-    elif np.isnan(actions).any():
+    elif np.count_nonzero(np.isnan(actions)):
         raise ValueError(f"{rules.id} was given an action that is NaN")
     return actions
 
@@ -136,7 +141,7 @@ class Batched(VectorEnv[Any, Any, Any]):
         self._elapsed += 1
         if self.max_episode_steps:
             truncated = truncated | (self._elapsed >= self.max_episode_steps)
-        if idle.any():
+        if np.count_nonzero(idle):
             if self._mode == AutoresetMode.DISABLED:
                 raise gymnasium.error.ResetNeeded(
                     "an episode has ended: reset it with a reset_mask"

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from rra_envs.base import Array, State, batched_entry_point
+from rra_envs.base import Array, State, batched_entry_point, within
 from rra_envs.market import Market
 from rra_envs.terms import Terms
 from rra_envs.trading import Trading
@@ -73,7 +73,7 @@ class Portfolio(Trading):
     def observe(self, state: State) -> Array:
         weights = state["orders"][:, 0] if self.delay else state["held"]
         seen = np.concatenate([self._features[state["date"]], weights], 1, dtype=np.float32)
-        return np.clip(seen, -_FEATURE_LIMIT, _FEATURE_LIMIT, out=seen)
+        return within(seen, _FEATURE_LIMIT)
 
     def orders(self, state: State, actions: Array) -> Array:
         actions, terms = np.minimum(np.maximum(actions, self._lowest), 1.0), self.market.terms

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium.spaces import Box
 
-from rra_envs.base import Array, State
+from rra_envs.base import Array, State, within
 from rra_envs.market import Market
 from rra_envs.signals import LIMIT, SIGNALS, signals_of
 from rra_envs.trading import Trading
@@ -41,7 +41,7 @@ class Tilts(Trading):
         return np.asarray(_FAINT * self._conditions[state["date"]])
 
     def orders(self, state: State, actions: Array) -> Array:
-        actions, dates = np.minimum(np.maximum(actions, -1), 1), state["date"]
+        actions, dates = within(actions, 1.0), state["date"]
         tilts, split = np.tan(_REACH * actions[:, :-1], dtype=np.float32), len(SIGNALS)
         wishes = 1 + np.einsum("ls,lsa->la", tilts[:, :split], self._signals[dates])
         timing = 1 + np.einsum("lc,lc->l", tilts[:, split:], self._conditions[dates])

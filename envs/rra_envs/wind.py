@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of
+from rra_envs.base import Array, Outcome, Simulation, State, batched_entry_point, none_of, within
 from rra_envs.drawing import shaded, with_agent
 
 START = (0.8, 0.0)
@@ -38,11 +38,11 @@ class Wind(Simulation):
         return state["position"].astype(np.float32)
 
     def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
-        position = state["position"]
-        distance = np.hypot(*position.T)
-        wind = position[:, ::-1] * (-0.3, 0.3) + 0.1 * position / (distance[:, None] + 1e-6) ** 3
-        state["position"] = (position + 0.5 * actions.clip(-1, 1) + wind).clip(-EDGE, EDGE)
-        return _reward(distance), none_of(position), none_of(position), {}
+        position = state["position"].view(complex)  # on which a turn is a product
+        distance = np.abs(position)
+        blown = (position * (0.1 * (distance + 1e-6) ** -3.0 + (1 + 0.3j))).view(float)
+        state["position"] = within(blown + 0.5 * within(actions, 1.0), EDGE)
+        return _reward(distance[:, 0]), none_of(position), none_of(position), {}
 
     def render(self) -> Any:
         if self.render_mode is None:

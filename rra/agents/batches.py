@@ -107,10 +107,10 @@ class Vector(Batch):
         if self._mode == AutoresetMode.NEXT_STEP:
             self._real = ~ended
             rewards[~real], truncated[~real] = 0, True
-        elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
+        elif np.count_nonzero(ended) and self._mode == AutoresetMode.SAME_STEP:
             reached = observations.copy()
             reached[ended] = self._observations.of_list(list(info["final_obs"][ended]))
-        elif ended.any():
+        elif np.count_nonzero(ended):
             seen, _ = self._env.reset(options={"reset_mask": ended})
             observations = self._observations.of_batch(seen)
         return Step(reached, observations, rewards, terminated, truncated, real)

@@ -92,14 +92,15 @@ def _chart(traces: list[dict[str, Any]], height: int, hover: str, **yaxis: Any) 
     layout = {
         "template": "plotly_white",
         "height": height,
-        "margin": {"l": 55, "r": 10, "t": 10, "b": 30},
+        "margin": {"l": 55, "r": 10, "t": 28, "b": 30},
         "legend": {"orientation": "h", "traceorder": "normal"},
         "hovermode": hover,
         "barmode": "overlay",
         "xaxis": {"type": "date"},
         "yaxis": yaxis,
     }
-    options = {"displaylogo": False, "responsive": True}
+    buttons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]]  # and none that uploads the chart
+    options = {"displaylogo": False, "responsive": True, "modeBarButtons": buttons}
     return str(Figure(traces, layout).to_html(options, full_html=False, include_plotlyjs=False))
 
 
@@ -125,7 +126,9 @@ def page_of(result: "Backtest") -> str:
         verdict=escape(str(result.edge)),
         notes="".join(f"<p>{escape(note)}</p>" for note in result.notes),
         metrics=table_of(result).to_html(border=0),
-        wealth=_chart(wealth, 440, "x unified", type="log", hoverformat=".3f"),
+        wealth=_chart(
+            wealth, 440, "x unified", type="log", tickformat=".3~g", minorloglabels="complete"
+        ),
         drawdown=_chart(
             _lines(result, lambda x: -drawdowns(x)), 320, "x unified", tickformat=".0%"
         ),
