@@ -71,7 +71,7 @@ def none_of(rows: Array) -> Array:
 
 def within(values: Array, limit: float) -> Array:
     """`clip` to either side of 0, in a third of its time on a small batch."""
-    return np.minimum(np.maximum(values, -limit), limit)  # type: ignore[no-any-return]
+    return np.minimum(np.maximum(values, -limit), limit)
 
 
 def checked(rules: Simulation, actions: Array, count: int) -> Array:

@@ -83,12 +83,14 @@ def allocate(
                 sizes[i] = listed[date, i]
         elif volatility > 0:
             _fit(sizes, listed[date], free, 1.0, cap)
-            squares, first = 0.0, max(date - window, 0)
+            squares, first, gross = 0.0, max(date - window, 0), 0.0
+            for size in sizes:
+                gross += size  # which the cap may hold below 1
             for row in range(first, date):
                 gain = 0.0
                 for i in range(assets):
                     gain += signs[i] * sizes[i] * (growth[row, i] - 1)
-                squares += gain * gain
+                squares += (gain / gross) ** 2
             exposure = volatility / math.sqrt(squares / (date - first)) if squares else least
         _fit(sizes, listed[date], free, min(max(exposure, least), most), cap)
         for i in range(assets):
@@ -147,29 +149,30 @@ def hold(
     growth: Array,
     cash_growth: Array,
     status: Array,
-    closed: Array,
-    leaving: Array,
+    changing: Array,
     fee: float,
-    borrowing_fee: float,
+    borrowing_fees: Array,
 ) -> None:
     """At each close: trades if an order is due, and lets the weights drift to the next.
 
-    `waiting` counts the assets that were closed at the last trade. When fewer are, it is repeated.
+    `waiting` marks the assets that were closed when it came due. When one opens, it is repeated.
     """
     for lane in range(len(held)):
         weights, wealth, safe, turnover, borrowing = held[lane], 1.0, 1.0, 0.0, 0.0
         for date in range(dates[lane], min(dates[lane] + periods, len(growth))):
-            rebalancing, traded = date == due_dates[lane] or closed[date] < waiting[lane], 0.0
-            if rebalancing or leaving[date]:
-                order = orders[lane, -2 if date >= due_dates[lane] else -1]
+            due, traded = date == due_dates[lane], 0.0
+            if due or changing[date]:
+                order, rebalancing = orders[lane, -2 if date >= due_dates[lane] else -1], due
+                for i in range(len(weights)):
+                    rebalancing |= waiting[lane, i] and status[date, i] == OPEN
+                    wanted = (order[i] != 0 or weights[i] != 0) if due else waiting[lane, i]
+                    waiting[lane, i] = wanted and status[date, i] == CLOSED
                 traded = _trade(weights, order, status[date], rebalancing, fee, trades[lane])
-            if rebalancing:
-                waiting[lane] = closed[date]
             kept = 1 - fee * traded
             cash, assets, owed = kept, 0.0, 0.0
             for i in range(len(weights)):
                 cash -= weights[i]
-                owed += borrowing_fee * max(-weights[i], 0.0)
+                owed += borrowing_fees[date] * max(-weights[i], 0.0)
                 weights[i] *= growth[date, i]
                 assets += weights[i]
             grown = max(cash * cash_growth[date] + assets - owed, 0.0)

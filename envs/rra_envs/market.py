@@ -11,6 +11,7 @@ from rra_envs.base import Array
 from rra_envs.terms import Terms
 
 _USUAL_PERIODS = np.array([1, 4, 12, 52, 252, 365])
+_FORTNIGHT, _LONGEST_RHYTHM = 14, 100  # days
 
 
 def periods_per_year(dates: Any) -> float:
@@ -18,6 +19,15 @@ def periods_per_year(dates: Any) -> float:
     rate = 365.25 * (len(dates) - 1) / ((dates[-1] - dates[0]) / np.timedelta64(1, "D"))
     near = _USUAL_PERIODS[np.abs(rate / _USUAL_PERIODS - 1) < 0.02]
     return float(near[0] if len(near) else max(round(rate), 1))
+
+
+def _listed(days: Array, latest: Array) -> Array:
+    """Whether an asset's next price is not yet overdue: by a fortnight, and by its own rhythm."""
+    ages = days[:, None] - days[latest]
+    gaps = np.diff(days[latest.clip(0)], axis=0, prepend=days[0]).clip(max=_LONGEST_RHYTHM)
+    gaps[1:][latest[:-1] < 0] = 0
+    rhythms = np.take_along_axis(gaps, latest.clip(0), axis=0)
+    return np.asarray((latest >= 0) & (ages <= np.maximum(_FORTNIGHT, 1.5 * rhythms)))
 
 
 def _checked(prices: ArrayLike) -> tuple[Array, Array]:
@@ -48,18 +58,25 @@ def _checked(prices: ArrayLike) -> tuple[Array, Array]:
 class Market:
     """`prices` is [date, asset], with NaN where an asset has none.
 
-    `cash_rates` has a yearly rate for each date, in place of the terms' one.
+    `cash_rates` has a yearly rate for each date, in place of the terms' one. `year` sets the
+    periods that the look-backs count on, where they are not to follow these dates.
     """
 
     def __init__(
-        self, prices: ArrayLike, terms: Terms, cash_rates: ArrayLike | None = None
+        self,
+        prices: ArrayLike,
+        terms: Terms,
+        cash_rates: ArrayLike | None = None,
+        year: float | None = None,
     ) -> None:
         self.prices, dates = _checked(prices)
         self.terms, (self.dates, self.assets) = terms, self.prices.shape
-        self.year = terms.periods_per_year or (
-            periods_per_year(dates) if dates.dtype.kind == "M" else 252.0
-        )
-        """In periods."""
+        if dates.dtype.kind == "M" and not terms.periods_per_year:
+            self.year = year or periods_per_year(dates)
+            days = (dates - dates[0]) / np.timedelta64(1, "D")
+        else:
+            self.year = terms.periods_per_year or 252.0
+            days = np.arange(self.dates) * 365.25 / self.year
         self.rebalance = terms.rebalance or self.periods(1 / 52)
         self.priced, rows = ~np.isnan(self.prices), np.arange(self.dates)[:, None]
         latest = np.maximum.accumulate(np.where(self.priced, rows, -1), axis=0)
@@ -67,17 +84,18 @@ class Market:
         """Each asset's last price so far."""
         self.growth = np.nan_to_num(self.filled[1:] / self.filled[:-1], nan=1.0)
         """From each date to the next."""
-        self.listed = (latest >= 0) & (rows - latest <= self.year // 26)
-        """Whether it had a price in the last fortnight, and so may be ordered."""
+        self.listed = _listed(days, latest)
+        """Whether it may be ordered."""
         # Only the ledger may know that an asset is gone for good. A decision sees `listed`.
         absent = (latest < 0) | ((rows > latest[-1]) & ~self.listed[-1])
         self._status = np.select(
             [self.priced, absent], [ledger.OPEN, ledger.ABSENT], ledger.CLOSED
         ).astype(np.int8)
-        self._closed = (self._status == ledger.CLOSED).sum(axis=1)
-        self._leaving = np.append(False, (absent[1:] & ~absent[:-1]).any(axis=1))
+        self._changing = np.append(False, (self._status[1:] != self._status[:-1]).any(axis=1))
         rates = np.broadcast_to(terms.cash_rate if cash_rates is None else cash_rates, self.dates)
-        self.cash_growth = (1 + np.asarray(rates[:-1], float)) ** (1 / self.year)
+        years = np.diff(days) / 365.25
+        self.cash_growth = (1 + np.asarray(rates[:-1], float)) ** years
+        self._borrowing_fees = terms.borrow_bps * 1e-4 * years
 
     def periods(self, years: float, least: int = 1) -> int:
         return max(round(years * self.year), least)
@@ -121,10 +139,9 @@ class Market:
             self.growth,
             self.cash_growth,
             self._status,
-            self._closed,
-            self._leaving,
+            self._changing,
             self.terms.cost_bps * 1e-4,
-            self.terms.borrow_bps * 1e-4 / self.year,
+            self._borrowing_fees,
         )
         return totals, trades
 
@@ -134,5 +151,5 @@ class Market:
             "date": dates,
             "held": np.zeros((len(dates), self.assets)),
             "orders": np.zeros((len(dates), orders, self.assets)),
-            "waiting": np.zeros_like(dates),
+            "waiting": np.zeros((len(dates), self.assets), bool),
         }

@@ -1,6 +1,6 @@
 """A portfolio on a table of prices, with an action for each asset."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,8 @@ class Portfolio(Trading):
         if prices is None:
             raise ValueError(f'give prices, as in gymnasium.make("{self.id}", prices=table)')
         market = Market(prices, Terms(cost_bps, **_PLAIN | terms))
+        # Without the dates, so that `arguments` builds the same again.
+        market = Market(market.prices, replace(market.terms, periods_per_year=market.year))
         super().__init__(market, episode_length, WARM_UP, render_mode)
         self._features = _features(market)
         size = self._features.shape[1] + market.assets
@@ -67,7 +69,7 @@ class Portfolio(Trading):
         self.action_space = Box(self._lowest.astype(np.float32), 1.0, dtype=np.float32)
 
     def arguments(self) -> dict[str, Any]:
-        terms = asdict(self.market.terms) | {"periods_per_year": self.market.year}
+        terms = asdict(self.market.terms)
         return {"prices": self.market.prices.tolist(), "episode_length": self.time_limit, **terms}
 
     def observe(self, state: State) -> Array:

@@ -20,7 +20,8 @@ SIGNALS = (*(f"trend of {x}" for x in _TRENDS), "volatility", "correlation")
 def _average(values: Array, half_life: float) -> Array:
     """NaN until it has a few values. A gap leaves it as it is."""
     faded = pd.DataFrame(values).ewm(halflife=max(half_life, 3), min_periods=4, ignore_na=True)
-    return np.asarray(faded.mean(), float)
+    averages: Array = faded.mean().to_numpy()
+    return averages
 
 
 def _volatility(returns: Array, half_life: float) -> Array:

@@ -45,7 +45,7 @@ class Terms:
     borrow_bps: float = 50.0
     """A year, paid on short positions."""
     periods_per_year: float | None = None
-    """By default, what the dates show."""
+    """Takes all periods to be of one length. By default the dates decide."""
 
     def __post_init__(self) -> None:
         if self.short not in (True, False):

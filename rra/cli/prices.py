@@ -1,5 +1,7 @@
 """The options that say where prices come from."""
 
+import hashlib
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,11 +49,15 @@ def tables_from(
 
     from rra.finance import download_prices, read_prices
 
-    def downloaded(tickers: Sequence[str], name: str) -> list[pd.DataFrame]:
+    def downloaded(tickers: Sequence[str]) -> list[pd.DataFrame]:
         if not tickers:
             return []
-        snapshot = snapshots and snapshots / f"yahoo-{name}.csv"
-        return [download_prices(" ".join(tickers), yahoo.start, yahoo.end, snapshot=snapshot)]
+        request = " ".join(tickers), yahoo.start, yahoo.end
+        name = f"yahoo-{hashlib.sha256(repr(request).encode()).hexdigest()[:8]}.csv"
+        snapshot = snapshots and snapshots / name
+        if snapshot and snapshot.exists():
+            print(f"Reading the kept {snapshot}: delete it to download again.", file=sys.stderr)
+        return [download_prices(*request, snapshot=snapshot)]
 
     if not files and not yahoo.tickers:
         raise ValueError("give files of prices, or --tickers")
@@ -62,7 +68,7 @@ def tables_from(
     }
     prices = [read_prices(files, **options)] if files else []
     features = [reading.series(reading.features)] if reading.features else []
-    prices += downloaded(yahoo.tickers, "prices")
-    features += downloaded(yahoo.feature_tickers, "features")
+    prices += downloaded(yahoo.tickers)
+    features += downloaded(yahoo.feature_tickers)
     joined = [pd.concat(x, axis=1, sort=True) if x else None for x in (prices, features)]
     return joined[0], joined[1]

@@ -26,7 +26,8 @@ def weights(
         raise ValueError("give the folder of a backtest")
     run, *files = paths
     result = finance.load(run)
-    fresh = tables_from(files, reading, yahoo, None) if files or yahoo.tickers else (None, None)
+    given = files or reading.features or yahoo != Tickers()
+    fresh = tables_from(files, reading, yahoo, None) if given else (None, None)
     found = result.next_weights(*fresh, allow_jumps=reading.allow_jumps)
     heading = f"weight decided on {found.name:%Y-%m-%d}"
     print(found.rename(index=as_text).rename_axis("asset").to_csv(header=[heading]), end="")

@@ -1,24 +1,27 @@
-"""The classical portfolios that an agent has to beat. They are long only, and fully invested."""
+"""The classical portfolios that an agent has to beat. They are long only, under the same cap."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
 from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
 from rra_envs.base import Array
-from rra_envs.market import Market
 
 EQUAL, HOLD = "equal weights", "buy and hold"
 OPTIMISED = "minimum variance", "maximum Sharpe"
 
 
-def _shares(sizes: Array) -> Array:
-    return np.asarray(sizes / sizes.sum(axis=-1, keepdims=True).clip(1e-300))
+def _orders(inputs: Inputs, decisions: range, wishes: Array) -> Array:
+    """As fully invested as the cap allows, in those assets that are listed."""
+    plain = replace(inputs.terms, volatility_target=None, min_exposure=1, max_leverage=1)
+    market, count = replace(inputs, terms=plain).market(), len(decisions)
+    return market.allocate(np.array(decisions), np.tile(wishes, (count, 1)), np.ones(count))
 
 
-def equal_orders(market: Market, decisions: range) -> Array:
-    return _shares(market.listed[decisions].astype(float))
+def equal_orders(inputs: Inputs, decisions: range) -> Array:
+    return _orders(inputs, decisions, np.ones(inputs.prices.shape[1]))
 
 
 def _optimum(name: str, returns: Array, cap: float) -> Array:
@@ -46,10 +49,10 @@ def optimised_orders(name: str, inputs: Inputs, fold: Fold, decisions: range) ->
     past = inputs.until(fold.test).market()
     starts = np.maximum(past.priced.argmax(axis=0), fold.training)
     # Each asset shortens the window to its own history, so a young one waits for a later fold.
-    history = np.where(past.listed[-1], fold.test - starts, 0)
+    history = past.listed[-1] * past.priced[fold.training :].sum(axis=0)
     chosen = past.listed[-1] & (history >= history.max() / 2)
     weights, cap = chosen / chosen.sum(), min(inputs.terms.max_weight or 1, 1)
-    if chosen.sum() * cap > 1 and history.max() > 2:
+    if chosen.sum() * cap > 1 and history.max() > 4:
         returns = (past.growth - past.cash_growth[:, None])[starts[chosen].max() :, chosen]
         weights[chosen] = _optimum(name, returns, cap)
-    return _shares(weights * inputs.until(decisions[-1]).market().listed[decisions])
+    return _orders(inputs, decisions, weights)

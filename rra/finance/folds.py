@@ -68,7 +68,9 @@ def folds_of(
         )
     years = (dates[-1] - start).days / 365.25
     if testing and test_years:
-        days = [start + testing * x for x in range(math.ceil(years / test_years) + 2)]
+        days = [
+            start + testing * x for x in range(math.ceil(12 * years / round(12 * test_years)) + 2)
+        ]
     else:
         count = count or min(max(round(years), 1), _USUAL_FOLDS)
         rows = np.linspace(dates.searchsorted(start), last + 1, int(count), endpoint=False)

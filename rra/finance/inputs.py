@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from rra.finance.prices import read_features, read_prices
-from rra_envs.market import Market
+from rra_envs.market import Market, periods_per_year
 from rra_envs.terms import Terms
 from rra_envs.tilts import Tilts
 
 MOST_ASSETS, MOST_PRICES = 2_000, 20_000_000
-_LARGE_MOVE, _NO_MARKET_MOVE, _NEAR_A_HALF = math.log(1.4), math.log(2.7), 0.035
+_LARGE_MOVE, _PAST_A_WEEKS, _PAST_ANY = np.log([1.4, 2.7, 8])
+_NEAR_A_HALF = 0.035
 
 Table = Any
 """A DataFrame or a Series with dates as its index, or the files to read one from."""
@@ -35,6 +36,8 @@ def dated(table: Table, what: str) -> pd.DataFrame:
             f"{what} may have {MOST_ASSETS:,} columns and {MOST_PRICES:,} cells, not "
             f"{frame.shape[1]:,} and {frame.size:,}"
         )
+    if isinstance(frame.columns, pd.MultiIndex):
+        raise ValueError(f'{what} must have one level of columns: pick a field, as table["Close"]')
     if isinstance(frame.index, pd.PeriodIndex):
         frame.index = frame.index.end_time.normalize()
     if frame.index.inferred_type not in ("datetime64", "datetime", "date") or frame.index.hasnans:
@@ -58,11 +61,14 @@ def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
     """Refuses a move that looks like a split or a change of unit, and notes other large ones."""
     table, before = prices.to_numpy(), prices.ffill().shift().to_numpy()
     sizes = np.abs(np.log(table / before))
-    suspect = (sizes > _NO_MARKET_MOVE) | (np.abs(sizes - math.log(2)) < _NEAR_A_HALF)
-    names = [allowed] if isinstance(allowed, str) else allowed
-    suspect &= ~(
-        np.bool_(names) if isinstance(names, bool) else prices.columns.map(str).isin(list(names))
-    )
+    days = prices.index.to_numpy().astype("M8[D]").astype(float)[:, None]
+    days_before = pd.DataFrame(np.where(np.isnan(table), np.nan, days)).ffill().shift().to_numpy()
+    sudden = (sizes > _PAST_A_WEEKS) | (np.abs(sizes - math.log(2)) < _NEAR_A_HALF)
+    suspect = (sizes > _PAST_ANY) | (sudden & (days - days_before <= 7))
+    if isinstance(allowed, bool):
+        allowed = list(prices.columns) * allowed
+    names = [allowed] if isinstance(allowed, str) else list(map(str, allowed))
+    suspect &= ~prices.columns.map(str).isin(names)
 
     def listed(moves: Any) -> str:
         places = np.argwhere(moves)
@@ -82,26 +88,35 @@ def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
     return [f"Large moves, taken as real: {listed(large)}."] if large.any() else []
 
 
-def _as_of(table: Table | None, dates: pd.Index, what: str) -> pd.DataFrame | None:
+def _as_of(series: pd.DataFrame, dates: pd.Index) -> pd.DataFrame:
     """On each date, the latest value by then."""
-    if table is None:
-        return None
-    series = dated(table, what)
-    for name, values in series.items():
-        known = values.dropna().index
-        # A year's grace suits annual figures; past that, the last value is not the latest.
-        if known[0] > dates[-1] or known[-1] < dates[-1] - pd.DateOffset(months=13):
-            raise ValueError(
-                f"{what} of {name} run from {known[0]:%Y-%m-%d} to {known[-1]:%Y-%m-%d}, and the "
-                f"prices to {dates[-1]:%Y-%m-%d}"
-            )
     return series.ffill().reindex(dates, method="ffill")
 
 
-def _yearly_rates(table: Table | None, dates: pd.Index) -> pd.DataFrame | None:
-    rates = _as_of(table, dates, "cash rates")
-    if rates is None:
+def _gaps(dates: pd.Index) -> Any:
+    """In days."""
+    return np.diff(dates.to_numpy()) / np.timedelta64(1, "D")
+
+
+def _features(table: Table | None, dates: pd.Index) -> pd.DataFrame | None:
+    if table is None:
         return None
+    series = dated(table, "features")
+    for name, values in series.items():
+        known = values.dropna().index
+        grace = pd.Timedelta(days=max(2.5 * _gaps(known[-4:]).max(initial=0), 31))
+        if known[0] > dates[-1] or known[-1] < dates[-1] - grace:
+            raise ValueError(
+                f"features of {name} run from {known[0]:%Y-%m-%d} to {known[-1]:%Y-%m-%d}, and "
+                f"the prices to {dates[-1]:%Y-%m-%d}"
+            )
+    return _as_of(series, dates)
+
+
+def _yearly_rates(table: Table | None, dates: pd.Index) -> pd.DataFrame | None:
+    if table is None:
+        return None
+    rates = _as_of(dated(table, "cash rates"), dates)
     if rates.shape[1] != 1:
         raise ValueError(f"cash rates must be one series, not {rates.shape[1]}")
     for date, rate in rates.iloc[:, 0][~rates.iloc[:, 0].between(-0.5, 0.99)].items():
@@ -120,13 +135,21 @@ class Inputs:
     features: pd.DataFrame | None
     cash_rates: pd.DataFrame | None
     terms: Terms
+    year: float
+    """The periods that the look-backs count on: settled once, so that all windows agree."""
 
     @classmethod
     def of(cls, prices: pd.DataFrame, features: Table, cash_rates: Table, terms: Terms) -> Self:
         dates = prices.index
-        return cls(
-            prices, _as_of(features, dates, "features"), _yearly_rates(cash_rates, dates), terms
-        )
+        early = Market(prices.iloc[: len(dates) // 2 + 2], terms)
+        series = _features(features, dates), _yearly_rates(cash_rates, dates)
+        return cls(prices, *series, replace(terms, rebalance=early.rebalance), early.year)
+
+    def year_from(self, date: pd.Timestamp) -> float:
+        """The periods a year from that date on. A calendar may change, as when a coin lists."""
+        dates = self.prices.index
+        recent = dates[dates >= min(date, dates[-1] - pd.DateOffset(years=1))]
+        return self.terms.periods_per_year or periods_per_year(recent.to_numpy())
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -148,7 +171,7 @@ class Inputs:
 
     def market(self) -> Market:
         rates = None if self.cash_rates is None else self.cash_rates.to_numpy()[:, 0]
-        return Market(self.prices, self.terms, rates)
+        return Market(self.prices, self.terms, rates, self.year)
 
     def environment(self, first: int = 0) -> Tilts:
         features = None if self.features is None else self.features.to_numpy()
@@ -163,13 +186,19 @@ class Inputs:
         if new.index[-1] < last:
             raise ValueError(f"the prices end before the run's own, on {new.index[-1]:%Y-%m-%d}")
         scales = (old / new).ffill().iloc[-1].reindex(old.columns)
-        for name in old.columns[scales.isna() & self.market().listed[-1]]:
+        later = new[new.index > last].reindex(columns=old.columns)
+        for name in old.columns[scales.isna() & (later.notna().any() | self.market().listed[-1])]:
             raise ValueError(
                 f"the prices of {name} must go back to a date that the run has, such as "
                 f"{old[name].last_valid_index():%Y-%m-%d}"
             )
-        later = (new[new.index > last].reindex(columns=old.columns) * scales).dropna(how="all")
-        joined = pd.concat([old, later])
+        joined = pd.concat([old, later := later * scales])
+        usual, gaps = _gaps(old.index), _gaps(joined.index[len(old) - 1 :])
+        if gaps.sum() > 1.5 * usual.mean() * len(gaps) + usual.max():
+            raise ValueError(
+                f"the prices have too few dates after {last:%Y-%m-%d}: {len(gaps)} in "
+                f"{gaps.sum():.0f} days, where the run has one every {usual.mean():.1f}"
+            )
         Market(joined, self.terms)  # which checks them
         large_moves(pd.concat([old.ffill().tail(1), later]), allowed)
         known = None if self.features is None else self.features.rename(columns=str)
@@ -177,7 +206,7 @@ class Inputs:
         needed, given = ([] if x is None else sorted(x.columns) for x in (known, fresh))
         if needed != given and (given or len(later)):
             raise ValueError(f"the run was given the features {needed}, and now {given}")
-        if known is not None and (aligned := _as_of(fresh, joined.index, "features")) is not None:
+        if known is not None and (aligned := _features(fresh, joined.index)) is not None:
             known = pd.concat([known, aligned[aligned.index > last]]).ffill()
         rates = None if self.cash_rates is None else self.cash_rates.reindex(joined.index).ffill()
         joined.columns = self.prices.columns

@@ -33,7 +33,7 @@ class Training:
 
     def agent(self, inputs: Inputs, fold: Fold, seed: int) -> Agent[Any]:
         """Its environment holds no price past the training window."""
-        settling = min(inputs.terms.periods_per_year or 0, fold.validation) // 4  # of the signals
+        settling = min(inputs.year, fold.validation) // 4  # of the signals
         env = inputs.until(fold.validation).environment(max(fold.training, int(settling)))
         settings = self.settings
         if env.delay:  # a reward is then owed to an earlier step's order

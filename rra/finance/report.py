@@ -110,6 +110,7 @@ def page_of(result: "Backtest") -> str:
     members, dates = next(iter(result.ensembles.values())), result.returns.index
     learner, terms = members[0].snapshot.record["learner"], result.inputs.terms
     settings = asdict(terms) | {"min_exposure": terms.least_exposure}
+    settings["periods_per_year"] = result.periods_per_year
     if result.inputs.cash_rates is not None:
         settings["cash_rate"] = "a series"
     if result.inputs.features is not None:

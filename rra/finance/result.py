@@ -57,19 +57,21 @@ class Backtest:
     def metrics(self) -> "pd.Series[float]":
         return self.comparison[AGENT]
 
-    @property
-    def _year(self) -> float:
-        return self.inputs.terms.periods_per_year or 1
+    @cached_property
+    def periods_per_year(self) -> float:
+        return self.inputs.year_from(self.weights.index[0])
 
     @cached_property
     def comparison(self) -> pd.DataFrame:
         """The metrics, with a column for the agent and for each baseline."""
-        return pd.DataFrame({name: metrics_of(x, self._year) for name, x in self.records.items()})
+        return pd.DataFrame(
+            {name: metrics_of(x, self.periods_per_year) for name, x in self.records.items()}
+        )
 
     @cached_property
     def edge(self) -> Edge:
         """Over equal weights."""
-        return edge_of(self.records[AGENT], self.records[EQUAL], self._year)
+        return edge_of(self.records[AGENT], self.records[EQUAL], self.periods_per_year)
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -83,7 +85,9 @@ class Backtest:
             row["trust"] = np.mean([x.trust for x in members])
             inside = (self.returns.index >= row["test"]) & (self.returns.index <= row["end"])
             for name in (AGENT, EQUAL) if inside.any() else ():
-                row[f"sharpe, {name}"] = sharpe(self.records[name].excess[inside], self._year)
+                row[f"sharpe, {name}"] = sharpe(
+                    self.records[name].excess[inside], self.periods_per_year
+                )
             rows.append(row)
         return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="fold"))
 

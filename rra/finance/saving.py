@@ -65,6 +65,7 @@ def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
         "hash": result.inputs.hash,
         "objective": storage.describe_objective(result.objective),
         "terms": asdict(result.inputs.terms),
+        "year": result.inputs.year,
         "steps": result.steps,
         "seed": result.seed,
         "notes": result.notes,
@@ -96,9 +97,9 @@ def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
         return Member(snapshot, saved["gain"], saved["trust"])
 
     try:
-        terms = Terms(**record["terms"])
+        tables = frame("prices"), frame("features"), frame("cash_rates")
         return {
-            "inputs": Inputs(frame("prices"), frame("features"), frame("cash_rates"), terms),
+            "inputs": Inputs(*tables, Terms(**record["terms"]), record["year"]),
             "records": {
                 name: Record(*(frame(f"{name}/{part}") for part in _PARTS))
                 for name in record["strategies"]

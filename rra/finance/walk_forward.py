@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from numbers import Real
 from typing import Any
 
@@ -123,13 +123,10 @@ def backtest(
     inputs = Inputs.of(dated(prices, "prices"), features, rates, _take_terms(options))
     market, dates = inputs.market(), pd.DatetimeIndex(inputs.prices.index)
     notes = large_moves(inputs.prices, allow_jumps)
-    # Settled once, so that every window has the same.
-    settled = replace(inputs.terms, rebalance=market.rebalance, periods_per_year=market.year)
-    inputs = replace(inputs, terms=settled)
     every = folds_of(
         dates, market.rebalance, folds, test_start, train_years, validation_years, test_years
     )
-    decisions = range(every[0].test, market.dates - 1 - settled.lag, market.rebalance)
+    decisions = range(every[0].test, market.dates - 1 - inputs.terms.lag, market.rebalance)
     if not (tests := {fold: found for fold in every if (found := _decisions(fold, decisions))}):
         raise ValueError("the test is too short for any trade to earn a return")
 
@@ -168,7 +165,7 @@ def backtest(
         if name == AGENT:
             ensembles[fold].append(result[0])
         orders[name][first : first + len(found)] += found
-    orders[EQUAL] = equal_orders(market, decisions)
+    orders[EQUAL] = equal_orders(inputs, decisions)
     if HOLD in orders:
         orders[HOLD] = orders[EQUAL][:1]
     records = {name: record_of(inputs, decisions, x) for name, x in orders.items()}

@@ -94,6 +94,8 @@ def test_a_volatility_target_sets_the_exposure():
     for target, right in [(0.1, 0.1 / 0.02 / 252**0.5), (1, 2)]:
         market = Market(prices, Terms(volatility_target=target, max_leverage=2))
         assert market.allocate(np.array([80]), [[1]], [0.9]).item() == pytest.approx(right)
+    capped = Market(prices, Terms(volatility_target=0.1, max_weight=0.5))
+    assert capped.allocate(np.array([80]), [[1]], [1]).item() == pytest.approx(5 / 252**0.5)
 
 
 def test_tilts_start_at_equal_weights_and_reach_the_corners():

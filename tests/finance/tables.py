@@ -18,7 +18,7 @@ def table(rows, freq="B"):
 def filled(prices, orders, **terms):
     """The record of these orders, from the first date on."""
     plain = {"lag": 0, "rebalance": 1, "cost_bps": 0, "periods_per_year": 252}
-    inputs = Inputs(table(prices), None, None, Terms(**plain | terms))
+    inputs = Inputs(table(prices), None, None, Terms(**plain | terms), 252)
     decisions = range(0, len(prices) - 1 - inputs.terms.lag, inputs.terms.rebalance)
     return record_of(inputs, decisions, np.array(orders, float))
 

@@ -120,7 +120,7 @@ def test_cash_rates_may_vary():
     prices = trending()
     rates = pd.Series([0.01, 0.05], pd.to_datetime(["2019-06-01", "2022-06-04"]))
     cash = small(prices, steps=0, cash_rate=rates).records["agent"].periods["cash"]
-    assert_allclose((1 + cash["2022-06-06":"2022-06-07"]) ** 261, [1.01, 1.05])
+    assert_allclose((1 + cash["2022-06-06":"2022-06-07"]) ** 365.25, [1.01**3, 1.05])
 
 
 def test_a_network_of_ones_own():
@@ -144,6 +144,7 @@ def test_a_network_of_ones_own():
         ({"prices": trending().iloc[[0, 1, 1]]}, "2020-01-02.* twice"),
         ({"prices": pd.DataFrame(np.ones((2, 2001)))}, "2,000 columns"),
         ({"features": trending()[:100]}, "features of A run from 2020-01-01 to 2020-05-19"),
+        ({"prices": pd.concat({"Close": trending()}, axis=1)}, "one level of columns"),
         ({"cash_rate": 5}, "cash_rate must be"),
         ({"cash_rate": trending()["A"]}, "such as 0.05"),
         ({"cost_bp": 5}, "did you mean 'cost_bps'"),

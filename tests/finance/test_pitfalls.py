@@ -101,7 +101,7 @@ def test_each_frequency_annualises_rightly(freq, year):
     dates = pd.date_range("2019-12-31", "2023-12-31", freq=freq, name="Date")
     prices = pd.Series(100 * 1.1 ** ((dates - dates[0]).days / 365.25), dates, name="A")
     result = small(prices, steps=0, folds=1, cost_bps=0, validation_years=1, min_exposure=1)
-    assert result.inputs.terms.periods_per_year == year
+    assert result.periods_per_year == year
     assert result.metrics["annual_return"] == pytest.approx(0.1, abs=7e-4)
 
 

@@ -58,6 +58,8 @@ def test_next_weights_are_what_a_longer_backtest_orders(early):
         (PRICES[["A", "B", "C"]], FEATURES, "prices of D"),
         (PRICES.assign(E=1), FEATURES, "no asset E"),
         (PRICES[:600], FEATURES, "end before"),
+        (PRICES.iloc[699::20], FEATURES, "too few dates"),
+        (PRICES, FEATURES[:800], "features of A run from"),
         (PRICES, None, r"given the features \['A'\]"),
         (PRICES * np.where(np.arange(900) > 800, 100, 1)[:, None], FEATURES, "change of unit"),
     ],

@@ -1,0 +1,55 @@
+"""Assets whose prices come on different days."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rra.finance import synthetic_prices
+from tests.finance.tables import small
+
+PRICES = synthetic_prices(4, 8, planted=False)
+
+
+def untrained(prices, **options):
+    return small(prices, steps=0, folds=1, **options)
+
+
+@pytest.mark.parametrize("rules", [("W-FRI", "W-SUN"), ("ME", "BME"), ("B", "BME")])
+def test_each_is_held_and_none_is_churned(rules):
+    halves = (
+        PRICES.iloc[:, x : x + 2].resample(y).last() for x, y in zip((0, 2), rules, strict=True)
+    )
+    result = untrained(pd.concat(halves, axis=1, sort=True))
+    assert np.allclose(result.weights.mean(), 0.25, atol=0.02)
+    assert result.metrics["turnover"] < 2
+
+
+def test_yearly_figures_survive_a_change_of_calendar():
+    dates = pd.date_range("2000", "2012")
+    steady = pd.Series(1.1 ** ((dates - dates[0]).days / 365.25), dates)
+    prices = pd.DataFrame({"stock": steady[dates.day_of_week < 5], "coin": steady["2008":]})
+    result = untrained(prices, cost_bps=0, cash_rate=0.05)
+    assert result.metrics["annual_return"] == pytest.approx(0.1, abs=0.002)
+    yearly = (1 + result.records["agent"].periods["cash"]).resample("YE").prod()["2007":"2011"]
+    assert np.allclose(yearly, 1.05, atol=5e-4)
+
+
+def test_a_long_halt_misleads_no_baseline():
+    prices = PRICES.copy()
+    prices.iloc[50:990, 0] = prices.iloc[900:1500, 3] = np.nan
+    records = untrained(prices, baselines="classical").records
+    assert records["buy and hold"].trades.any(axis=1).sum() == 1
+    assert records["minimum variance"].weights["A1"].max() == 0
+
+
+def test_the_cap_holds_for_all_after_a_delisting():
+    prices = PRICES.copy()
+    prices.iloc[1200:, :2] = np.nan
+    records = untrained(prices, baselines=["minimum variance"], max_weight=0.3).records
+    assert all(0.29 < x.weights.max(axis=None) < 0.35 for x in records.values())
+
+
+def test_a_months_halving_is_no_split():
+    prices = PRICES.resample("ME").last()
+    prices.iloc[20:, 0] *= 0.5 * prices.iloc[19, 0] / prices.iloc[20, 0]
+    assert "A1 from" in untrained(prices).notes[0]
