@@ -3,8 +3,9 @@
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,12 @@ MOST_SEEDS = 100
 _LEARNERS = "PPO", "A2C", "TD3", "SAC"
 _LEARNED = {"plain returns": None, **{shape: shape for shape in SHAPES}}
 _GROUPS = {"classical": (HOLD, *OPTIMISED), "learned": tuple(_LEARNED)}
+
+
+class Job(NamedTuple):
+    strategy: str
+    fold: Fold
+    work: Callable[[], Any]
 
 
 def _one_of(given: str, known: Iterable[str], what: str) -> str:
@@ -52,17 +59,17 @@ def _take_terms(options: dict[str, Any]) -> Terms:
 
 
 def _run(
-    jobs: Sequence[tuple[Any, ...]], workers: int | None, progress: Callable[[int, int], Any] | None
-) -> Iterator[Any]:
-    """Each job is a function and its arguments. joblib asks no `__main__` guard of a script."""
+    jobs: Sequence[Job], workers: int | None, progress: Callable[[int, int], Any] | None
+) -> Iterator[tuple[Job, Any]]:
+    """With their results. Unlike multiprocessing, joblib asks no `__main__` guard."""
     from joblib import Parallel, cpu_count, delayed
 
-    count = max(min(workers or cpu_count(), len(jobs)), 1)
+    count = min(int(workers or cpu_count()), len(jobs))
     pool = Parallel(count, return_as="generator", batch_size=1, max_nbytes=None)
-    for done, result in enumerate(pool(delayed(job)(*given) for job, *given in jobs), 1):
+    for done, result in enumerate(pool(delayed(job.work)() for job in jobs)):
         if progress:
-            progress(done, len(jobs))
-        yield result
+            progress(done + 1, len(jobs))
+        yield jobs[done], result
 
 
 def _decisions(fold: Fold, every: range) -> range:
@@ -136,35 +143,23 @@ def backtest(
     trainings[AGENT].agent(inputs, every[0], 0)  # which refuses a wrong setting before any training
     for name in (x for x in names if x in _LEARNED):
         trainings[name] = Training("PPO", dsum(0.99), {}, int(steps), _LEARNED[name])
-    jobs: dict[tuple[str, Fold, int], tuple[Any, ...]] = {}
+    jobs = []
     for number, (fold, rows) in enumerate(tests.items()):
-        known = inputs.until(max(rows[-1], fold.test))
-        for name in (x for x in names if x in OPTIMISED):
-            jobs[name, fold, 0] = optimised_orders, name, known, fold, rows
+        window = inputs.until(rows[-1]), fold, rows
         streams = np.random.SeedSequence([int(seed), number]).generate_state(int(seeds)).tolist()
+        for name in (x for x in names if x in OPTIMISED):
+            jobs.append(Job(name, fold, partial(optimised_orders, name, *window)))
         for name, training in trainings.items():
-            for member, stream in enumerate(streams):
-                jobs[name, fold, member] = (
-                    members.train,
-                    training,
-                    objective,
-                    known,
-                    fold,
-                    rows,
-                    stream,
-                )
+            work = partial(members.train, training, objective, *window)
+            jobs += [Job(name, fold, partial(work, stream)) for stream in streams]
 
     orders = {name: np.zeros((len(decisions), market.assets)) for name in (AGENT, *names)}
     ensembles = {fold: list[members.Member]() for fold in tests}
-    for (name, fold, _), result in zip(
-        jobs, _run([*jobs.values()], workers, progress), strict=True
-    ):
-        first, found = decisions.index(tests[fold][0]), result
-        if name in trainings:
-            found = result[1] / seeds
+    for (name, fold, _), result in _run(jobs, workers, progress):
+        found = result[1] / seeds if name in trainings else result
+        orders[name][decisions.index(tests[fold][0]) :][: len(found)] += found
         if name == AGENT:
             ensembles[fold].append(result[0])
-        orders[name][first : first + len(found)] += found
     orders[EQUAL] = equal_orders(inputs, decisions)
     if HOLD in orders:
         orders[HOLD] = orders[EQUAL][:1]
