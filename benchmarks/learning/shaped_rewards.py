@@ -23,8 +23,9 @@ CONTENDERS = {  # the objective, the method and the shape of the reward
     "dsum": ("dsum(0.9)", "auto", None),
     **{shape: ("dsum(0.9)", "auto", shape) for shape in SHAPES},
 }
-SEARCH = [{}, {"gae_lambda": 0.5}]
-SEARCH += [{"learning_rate": x} for x in (3e-4, 3e-3)] + [{"log_std_init": x} for x in (-1.0, 0.0)]
+_CHANGES = [{}, {"gae_lambda": 0.5}, {"learning_rate": 3e-4}, {"learning_rate": 3e-3}]
+_CHANGES += [{"log_std_init": -1.0}, {"log_std_init": 0.0}]
+SEARCH = [{"log_std_init": -0.5} | change for change in _CHANGES]
 SEARCH_SEEDS, SEEDS, STEPS = range(100, 103), range(5), (1_000_000, 4_000_000)
 
 

@@ -17,7 +17,7 @@ _TILTS_REPLAY = _TILTS | {"n_envs": 32, "net_arch": (32,), "learning_rate": 4e-3
 _TILTS_REPLAY |= {"learning_starts": 8192}
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("PPO", "rra/RegimeMarket-v0"): _MARKET | {"gae_lambda": 0.0},
+    ("PPO", "rra/RegimeMarket-v0"): _MARKET | {"gae_lambda": 0.0, "log_std_init": 0.0},
     ("PPO", "rra/Portfolio-v0"): _MARKET | {"gae_lambda": 0.3},
     ("PPO", "rra/Tilts"): _TILTS_ON_POLICY | {"batch_size": 1024, "n_epochs": 1},
     ("A2C", "rra/Tilts"): _TILTS_ON_POLICY,
