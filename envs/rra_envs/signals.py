@@ -20,12 +20,11 @@ SIGNALS = (*(f"trend of {x}" for x in _TRENDS), "volatility", "correlation")
 def _average(values: Array, half_life: float) -> Array:
     """NaN until it has a few values. A gap leaves it as it is."""
     faded = pd.DataFrame(values).ewm(halflife=max(half_life, 3), min_periods=4, ignore_na=True)
-    averages: Array = faded.mean().to_numpy()
-    return averages
+    return faded.mean().to_numpy()
 
 
 def _volatility(returns: Array, half_life: float) -> Array:
-    return np.sqrt(_average(returns**2, half_life).clip(1e-16))
+    return np.asarray(np.sqrt(_average(returns**2, half_life).clip(1e-16)))
 
 
 def _trend(shocks: Array, half_life: float) -> Array:
