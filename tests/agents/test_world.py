@@ -29,7 +29,7 @@ def test_an_id_an_instance_and_a_factory_are_alike(name, arguments):
     ]
     assert all(isinstance(agent.world.for_training(4), Vector) for agent in agents)
     assert all(same_weights(agents[0], agent) for agent in agents)
-    assert agents[0].settings.gae_lambda == (0.95 if name == "CartPole-v1" else 0)
+    assert agents[0].settings.gae_lambda == (0.9 if name == "CartPole-v1" else 0)
 
 
 def test_a_bare_instance_gets_its_preset_and_an_endless_episode_is_refused(monkeypatch):
