@@ -73,5 +73,12 @@ if __name__ == "__main__":
         axes.set(ylim=(0, 520), xlabel="share of training")
         axes.set_title(f"{name}\n{PANELS[name]}", fontsize="medium")
     figure.axes[0].set_ylabel("episode length")
-    figure.legend(figure.axes[0].lines, labels, loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(
+        figure.axes[0].lines,
+        labels,
+        loc="outside lower center",
+        ncols=6,
+        frameon=False,
+        fontsize="small",
+    )
     figure.savefig(RESULTS / "terminal-values.png", dpi=90)
