@@ -1,10 +1,11 @@
 """The speed of the batched markets, and of whole backtests as the assets mount up."""
 
 import json
-import resource
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from timing import header, machine, microseconds, row
@@ -37,7 +38,8 @@ def measure(assets, options):
     prices = finance.synthetic_prices(assets) if assets else load_sp500_dataset()["1991":]
     start = time.perf_counter()
     finance.backtest(prices, **options)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return time.perf_counter() - start, int(peak) / 1e3
 
 
 def in_a_process(assets, **options):
