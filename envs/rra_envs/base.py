@@ -70,7 +70,7 @@ def none_of(rows: Array) -> Array:
 
 
 def within(values: Array, limit: float) -> Array:
-    """`clip` to either side of 0, in a third of its time on a small batch."""
+    """`clip` to either side of 0, without its overhead on a small batch."""
     return np.minimum(np.maximum(values, -limit), limit)
 
 

@@ -1,14 +1,11 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import tyro
 
 from rra.cli.prices import Reading, Tickers, tables_from
 from rra_envs.terms import Terms
-
-if TYPE_CHECKING:
-    from rra.finance import Backtest
 
 
 def backtest(
@@ -93,7 +90,7 @@ def require_room(out: Path, overwrite: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
 
 
-def run(out: Path, *arguments: Any, **options: Any) -> "Backtest":
+def run(out: Path, *arguments: Any, **options: Any) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -109,4 +106,3 @@ def run(out: Path, *arguments: Any, **options: Any) -> "Backtest":
         )
     result.save(out, overwrite=True)
     print(result, f"Wrote {out / REPORT}, and the CSV files beside it.", sep="\n")
-    return result
