@@ -113,6 +113,24 @@ class Batched(VectorEnv[Any, Any, Any]):
         self._elapsed = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
 
+    def pause(self) -> dict[str, Any]:
+        """All that the next step depends on."""
+        random = self.np_random.bit_generator.state
+        return {
+            "state": self._state,
+            "elapsed": self._elapsed,
+            "ended": self._ended,
+            "random": random,
+        }
+
+    def go_on_from(self, paused: dict[str, Any]) -> None:
+        self._state, self._elapsed, self._ended = (
+            paused["state"],
+            paused["elapsed"],
+            paused["ended"],
+        )
+        self.np_random.bit_generator.state = paused["random"]
+
     def _begin(self, mask: NDArray[np.bool_]) -> None:
         fresh = self.rules.begin(int(mask.sum()), self.np_random)
         if mask.all():

@@ -1,19 +1,11 @@
 """Advantage actor-critic (arXiv 1602.01783), synchronous."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
-from rra.agents.on_policy import OnPolicyAgent, OnPolicySettings
-from rra.agents.settings import real, whole
+from rra.agents.on_policy import OnPolicyAgent
 from rra.agents.spaces import Array
+from rra.settings.learners import A2CSettings
 from rra_kernels.capture import captured
-
-
-@dataclass(frozen=True)
-class A2CSettings(OnPolicySettings):
-    n_steps: int = whole(16)
-    learning_rate: float = real(2e-3)
 
 
 class A2C(OnPolicyAgent[A2CSettings]):

@@ -1,6 +1,7 @@
 """What every learner does alike: set up, learn, evaluate, act and save."""
 
 import dataclasses
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -16,12 +17,14 @@ from rra.agents import evaluation
 from rra.agents.collector import Collector, Episode, TrainingError, Transition
 from rra.agents.optimizer import Diverged
 from rra.agents.policy import Policy
-from rra.agents.presets import PRESETS
-from rra.agents.settings import Settings, is_whole
 from rra.agents.spaces import Array
 from rra.agents.world import EnvLike, World, world_of
 from rra.algebra import Aggregator, as_objective
 from rra.alignment import Diagnosis, diagnose
+from rra.settings.checks import whole_number
+from rra.settings.learners import Settings
+from rra.settings.presets import PRESETS
+from rra.storage.nesting import Nest, put_together, take_apart
 from rra.targets import Tracker
 from rra.targets.methods import choose_method
 
@@ -75,9 +78,8 @@ class Agent(ABC, Generic[S]):
         method: str = "auto",
         **settings: Any,
     ) -> None:
-        if not is_whole(seed, 0):
-            raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
-        self.objective, self.seed, self.world = as_objective(objective), int(seed), world_of(env)
+        self.seed = whole_number("seed", seed, 0)
+        self.objective, self.world = as_objective(objective), world_of(env)
         self.method = choose_method(method, self.objective, self.world.time_limit, self._on_policy)
         evaluation.require_estimable(self.objective)
         self.settings: S = self._settle(settings)
@@ -86,6 +88,7 @@ class Agent(ABC, Generic[S]):
         self._random = np.random.default_rng([self.seed, _TRAINING])
         self._tracker = self.method.tracker(self.settings.n_envs)
         self._collector: Collector | None = None
+        self._paused: Nest | None = None  # a saved collector, until there is one to take it on
         self._first_step = self._last_step = 0
         self._saves: set[str] = set()  # those that it has written or grown from, and may replace
 
@@ -128,30 +131,27 @@ class Agent(ABC, Generic[S]):
     def _on_interruption(self) -> None:
         """The episodes under way have been abandoned."""
 
+    @property
+    def steps_left(self) -> int:
+        """Of a `learn` call that was stopped."""
+        return max(self._last_step - self.steps, 0)
+
     def learn(self, steps: int, callback: Callback | Iterable[Callback] | None = None) -> Self:
         """Trains for `steps` more environment steps, rounded up to a multiple of `n_envs`.
 
         Each callback gets a `Progress` after each round, and may return False to stop.
+        `learn(agent.steps_left)` then goes on as if it had not.
         """
-        if not is_whole(steps, 0):
-            raise ValueError(f"steps must be a whole number, 0 or more, not {steps!r}")
+        steps = whole_number("steps", steps, 0)
         callbacks = [callback] if callable(callback) else list(callback or ())
-        self._first_step, self._last_step = self.steps, self.steps + int(steps)
+        if steps != self.steps_left:
+            self._first_step, self._last_step = self.steps, self.steps + steps
         self._notice_changes()
         if self._collector and self._collector.batch.lost:
             self._collector = None
         while self.steps < self._last_step:
-            if self._collector is None:
-                self._on_interruption()
-                self._tracker.restart()
-                # A replay's learner spends its time on updates, which have a use for the cores.
-                cores = torch.get_num_threads() if self._on_policy else 1
-                batch = self.world.for_training(self.settings.n_envs, cores)
-                self._collector = Collector(
-                    batch, self.world.actions, self._tracker, self._random, self.steps
-                )
             # Left unset until the round is whole, so that after an error the episodes begin anew.
-            collector, self._collector = self._collector, None
+            collector, self._collector = self._collector or self._new_collector(), None
             try:
                 self._round(collector, -((self.steps - self._last_step) // collector.size))
             except Diverged as error:
@@ -166,6 +166,20 @@ class Agent(ABC, Generic[S]):
                 self._notice_changes()
         return self
 
+    def _new_collector(self) -> Collector:
+        # A replay's learner spends its time on updates, which have a use for the cores.
+        cores = torch.get_num_threads() if self._on_policy else 1
+        batch = self.world.for_training(self.settings.n_envs, cores)
+        paused, self._paused = self._paused if batch.can_pause else None, None
+        seeds = np.random.default_rng(0) if paused else self._random
+        self._tracker.restart()
+        collector = Collector(batch, self.world.actions, self._tracker, seeds, self.steps)
+        if paused:
+            collector.go_on_from(paused)
+        else:
+            self._on_interruption()
+        return collector
+
     def _acting_tracker(self, size: int, used: Tracker | None = None) -> Tracker:
         """At the start of its episodes. A `used` one of the right size has compiled already."""
         tracker = used if used and len(used.elapsed) == size else self.method.tracker(size)
@@ -175,16 +189,14 @@ class Agent(ABC, Generic[S]):
 
     def evaluate(self, episodes: int = 100, *, seed: int | None = None) -> evaluation.Evaluation:
         """The objective under the deterministic policy, on episodes that training never saw."""
-        if not is_whole(episodes, 1):
-            raise ValueError(f"episodes must be a whole number, 1 or more, not {episodes!r}")
-        if seed is not None and not is_whole(seed, 0):
-            raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
-        batch = self.world.for_evaluation(int(episodes))
+        episodes = whole_number("episodes", episodes, 1)
+        seed = self.seed if seed is None else whole_number("seed", seed, 0)
+        batch = self.world.for_evaluation(episodes)
         if self.world.shared:
             self._collector = None
-        seeds = np.random.default_rng([self.seed if seed is None else seed, _EVALUATION])
+        seeds = np.random.default_rng([seed, _EVALUATION])
         collector = Collector(batch, self.world.actions, self._acting_tracker(batch.size), seeds)
-        played = evaluation.play(collector, self._act, int(episodes), self.world.time_limit)
+        played = evaluation.play(collector, self._act, episodes, self.world.time_limit)
         return evaluation.estimate(self.objective, played)
 
     def diagnose(self, episodes: int = 100) -> Diagnosis:
@@ -196,12 +208,21 @@ class Agent(ABC, Generic[S]):
         """A function from an observation, and the last reward, to an action."""
         return Policy(self.world, self._act, self._acting_tracker)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes a folder that `rra.load` opens. It replaces another agent's only if told to."""
-        self._saves.add(storage.write(path, *self.snapshot(), None if overwrite else self._saves))
+    def save(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, resumable: bool = True
+    ) -> None:
+        """Writes a folder that `rra.load` opens. It replaces another agent's only if told to.
+
+        `resumable=False` leaves out what only training needs, above all the replay.
+        """
+        record, tensors = self.snapshot()
+        if resumable:
+            record["training"], arrays = take_apart(self._training(), "training")
+            tensors |= arrays
+        self._saves.add(storage.write(path, record, tensors, None if overwrite else self._saves))
 
     def snapshot(self) -> Snapshot:
-        """A copy of what `save` writes, for `resume_from`."""
+        """A copy of what it has learned, for `resume_from`."""
         record = {
             "learner": type(self).__name__,
             "objective": storage.describe_objective(self.objective),
@@ -220,6 +241,24 @@ class Agent(ABC, Generic[S]):
     def _record(self) -> dict[str, Any]:
         return {}
 
+    def _training(self) -> Nest:
+        """All else that the next round depends on."""
+        return {
+            "schedule": [self._first_step, self._last_step],
+            "method": self.method.pause(),
+            "collector": self._collector.pause() if self._collector else self._paused,
+        }
+
+    def _restore_training(self, training: Nest) -> None:
+        self._first_step, self._last_step = training["schedule"]
+        self.method.go_on_from(training["method"])
+        self._collector, self._paused = None, training["collector"]
+
+    def has_the_world_of(self, record: dict[str, Any]) -> bool:
+        """Whether a saved agent trained on as many copies of this environment, as far as shows."""
+        ours = self.world.describe(), self.settings.n_envs
+        return json.dumps(ours) == json.dumps([record["environment"], record["settings"]["n_envs"]])
+
     def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """Takes on the state of a `snapshot`. `rra.load` calls this."""
         if list(self._tracker.feature_names) != record["features"]:
@@ -233,6 +272,9 @@ class Agent(ABC, Generic[S]):
         self._tracker.memory = under("tracker", tensors)
         self.method.refresh(self._tracker)
         self._restore(tensors)
+        # Another environment's steps are no lesson for this one.
+        if "training" in record and self.has_the_world_of(record):
+            self._restore_training(put_together(record["training"], tensors, "training"))
 
 
 def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Tensor]:

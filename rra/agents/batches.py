@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rra.agents.spaces import Array, Observations
+from rra.storage.nesting import Nest
+from rra_envs.base import Batched
 from rra_envs.stepping import Worker, step_each
 
 
@@ -28,6 +30,8 @@ class Step(NamedTuple):
 
 class Batch(ABC):
     size: int
+    can_pause = False
+    """Whether `pause` can save its environments in mid-episode."""
 
     @property
     def lost(self) -> bool:
@@ -39,6 +43,12 @@ class Batch(ABC):
 
     @abstractmethod
     def step(self, actions: Array) -> Step: ...
+
+    def pause(self) -> Nest:
+        raise NotImplementedError
+
+    def go_on_from(self, paused: Nest) -> None:
+        raise NotImplementedError
 
 
 def _seed(seeds: np.random.Generator) -> int:
@@ -114,3 +124,24 @@ class Vector(Batch):
             seen, _ = self._env.reset(options={"reset_mask": ended})
             observations = self._observations.of_batch(seen)
         return Step(reached, observations, rewards, terminated, truncated, real)
+
+
+class Native(Vector):
+    """One of rra's own environments, whose whole state is arrays."""
+
+    _env: Batched
+    can_pause = True
+
+    def pause(self) -> Nest:
+        return {"env": self._env.pause(), "real": self._real}
+
+    def go_on_from(self, paused: Nest) -> None:
+        self._env.go_on_from(paused["env"])
+        self._real = paused["real"]
+
+
+def batch_of(env: VectorEnv[Any, Any, Any], observations: Observations) -> Batch:
+    if type(env) is SyncVectorEnv:
+        # Our own loop takes no filler steps, and copies each final observation before the reset.
+        return Loop(env.envs, observations)
+    return (Native if type(env) is Batched else Vector)(env, observations)

@@ -10,6 +10,7 @@ from rra.agents.collector import Episode, Transition
 from rra.agents.replay import Replay, Windows
 from rra.agents.spaces import Array
 from rra.alignment.calibration import Calibrator, Summaries
+from rra.storage.nesting import Nest
 from rra.targets.ragged import Ragged
 
 
@@ -64,6 +65,15 @@ class CalibratedReplay(Replay):
             self._assign(places, summaries.lengths, self._calibrator.fitted_shifts(summaries))
             self._waiting.clear()
         return bool(held)
+
+    def pause(self) -> Nest:
+        waiting = np.array(self._waiting, float).reshape(-1, len(_Entry._fields))
+        return super().pause() | {"shifts": self._shifts[self._touched], "waiting": waiting}
+
+    def go_on_from(self, paused: Nest) -> None:
+        super().go_on_from(paused)
+        self._shifts[self._touched] = paused["shifts"]
+        self._waiting += (_Entry(int(a), b, c, int(d)) for a, b, c, d in paused["waiting"].tolist())
 
     def _oldest(self, place: int) -> int:
         """In the same lane: the first place whose row no later step has taken."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from rra.agents.batches import Batch, Step
 from rra.agents.spaces import Actions, Array
+from rra.storage.nesting import Nest
 from rra.targets import Tracker
 from rra_kernels.capture import captured
 
@@ -26,6 +28,19 @@ class TrainingError(ValueError):
 class Episode(NamedTuple):
     rewards: Array
     terminated: bool
+
+
+def pack(episodes: Sequence[Episode]) -> dict[str, Array]:
+    return {
+        "rewards": np.concatenate([np.zeros(0), *(each.rewards for each in episodes)]),
+        "lengths": np.array([len(each.rewards) for each in episodes], np.int64),
+        "terminated": np.array([each.terminated for each in episodes], bool),
+    }
+
+
+def unpack(packed: dict[str, Array]) -> list[Episode]:
+    rewards = np.split(packed["rewards"], packed["lengths"].cumsum())
+    return list(map(Episode, rewards, packed["terminated"].tolist()))
 
 
 class Transition(NamedTuple):
@@ -116,6 +131,30 @@ class Collector:
             sound, torch.where((terminated | truncated).any(), _ENDED, _GOING_ON), _FAULTY
         )
         return states, signals, torch.cat([reached, features.float()], dim=1), features, verdict
+
+    def pause(self) -> Nest | None:
+        """None if the environment's state cannot be saved."""
+        if not self.batch.can_pause:
+            return None
+        first = self._first_rows.min()
+        return {
+            "batch": self.batch.pause(),
+            "tracker": self.tracker.under_way,
+            "states": self.states,
+            "rewards": self._rewards[first : self._row],
+            "first_rows": self._first_rows - first,
+            "finished": pack([episode for _, episode in self.finished]),
+            "lanes": [lane for lane, _ in self.finished],
+        }
+
+    def go_on_from(self, paused: Nest) -> None:
+        self.batch.go_on_from(paused["batch"])
+        for name, held in self.tracker.under_way.items():
+            held[...] = paused["tracker"][name]
+        self.states[...] = paused["states"]
+        self._rewards, self._first_rows = paused["rewards"], paused["first_rows"]
+        self._make_room()
+        self.finished += zip(paused["lanes"], unpack(paused["finished"]), strict=True)
 
     def _make_room(self) -> None:
         first = self._first_rows.min()

@@ -5,7 +5,6 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -14,30 +13,19 @@ from torch import Tensor, nn
 
 from rra.agents.agent import Agent, prefixed, under
 from rra.agents.collector import LARGEST
-from rra.agents.networks import Body, mlp
+from rra.agents.networks import Body, Network, mlp
 from rra.agents.normalizer import Normalizer
 from rra.agents.optimizer import Optimizer
-from rra.agents.settings import Settings, real, switch, widths
 from rra.agents.spaces import Array
 from rra.agents.watch import Watch
 from rra.agents.world import EnvLike, World
 from rra.algebra import Aggregator
+from rra.settings.learners import DeepSettings
 from rra.targets.channels import Scaling
 from rra_kernels.capture import captured, forget
 
 _LARGEST_BATCH = 1024
 _acting = threading.Lock()  # the policies of one agent share its buffers
-
-
-@dataclass(frozen=True)
-class DeepSettings(Settings):
-    learning_rate: float = real(1e-3)
-    anneal: bool = switch(True)
-    """Lower the learning rate in a line to 0 over each call of `learn`."""
-    warm_up: float = real(0.0, high=1)
-    """The share of training over which the `episode` method eases into its undiscounted terms."""
-    net_arch: tuple[int, ...] = widths(64, 64)
-    normalize_observations: bool = switch(True)
 
 
 @contextmanager
@@ -189,7 +177,22 @@ class DeepAgent(Agent[S]):
                 self.networks.eval()
 
     def _record(self) -> dict[str, Any]:
-        return {"own_network": self._own_network}
+        return {"own_network": self._own_network, "behaviour": self._behaviour()}
+
+    def _behaviour(self) -> list[float]:
+        """Tells a user's network from another that takes the same weights."""
+        if not self._own_network:
+            return []
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return next(x for x in self.networks.modules() if isinstance(x, Network)).probe()
+
+    def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        super().resume_from(record, tensors)
+        if right := record.get("behaviour"):
+            slack = 0.01 * max(map(abs, right))  # for another device's rounding
+            if not np.allclose(self._behaviour(), right, rtol=0, atol=slack):
+                raise ValueError("this network fits the saved weights, but computes something else")
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = prefixed("networks", self.networks.state_dict()) | prefixed(

@@ -1,30 +1,16 @@
 """Deep Q-learning, with double (arXiv 1509.06461) and n-step targets."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
-from rra.agents.exploration import EpsilonGreedy, count_actions
 from rra.agents.networks import Body, Critic
-from rra.agents.off_policy import OffPolicyAgent, OffPolicySettings, pick
+from rra.agents.off_policy import OffPolicyAgent, pick
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
 from rra.agents.replay import Windows
-from rra.agents.settings import real, whole, widths
 from rra.agents.spaces import Array
+from rra.settings.learners import DQNSettings
+from rra.storage.nesting import Nest
 from rra_kernels.capture import captured
-
-
-@dataclass(frozen=True)
-class DQNSettings(EpsilonGreedy, OffPolicySettings):
-    n_envs: int = whole(4)
-    net_arch: tuple[int, ...] = widths(128, 128)
-    batch_size: int = whole(128)
-    n_steps: int = whole(3)
-    tau: float = real(1.0, high=1)
-    target_update_interval: int = whole(250)
-    """In environment steps."""
-    max_grad_norm: float = real(10.0)
 
 
 class DQN(OffPolicyAgent[DQNSettings]):
@@ -33,7 +19,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
     Settings = DQNSettings
 
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
-        self._count = count_actions(self.world.actions, "DQN")
+        self._count = self.world.actions.count("DQN")
         self.critic = Critic(body, inputs, self.method.bounds, self._count)
         self._target = frozen_copy(self.critic)
         return {"critic": self.critic, "target": self._target}
@@ -42,6 +28,13 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self._optimizer = Optimizer("critic", self.critic, self.settings.max_grad_norm)
         self._followed_at = 0.0
         return [self._optimizer]
+
+    def _training(self) -> Nest:
+        return super()._training() | {"followed_at": self._followed_at}
+
+    def _restore_training(self, training: Nest) -> None:
+        super()._restore_training(training)
+        self._followed_at = training["followed_at"]
 
     def _decide(self, inputs: Tensor) -> Tensor:
         return self.method.score(self.critic(inputs)[0], inputs[:, None]).argmax(1, keepdim=True)

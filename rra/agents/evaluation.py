@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rra.agents.collector import Collector, Episode
+from rra.agents.collector import Collector, Episode, pack
 from rra.agents.spaces import Array
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import Fold
@@ -15,6 +15,10 @@ from rra.targets import statistics
 
 LONGEST_EPISODE = 100_000
 """Where the environment states no time limit."""
+
+
+class Endless(ValueError):
+    """The policy does not finish an episode."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,10 @@ def require_estimable(objective: Aggregator) -> None:
 
 def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     require_estimable(objective)
-    rewards = np.concatenate([each.rewards for each in episodes])
-    lengths = np.array([len(each.rewards) for each in episodes])
+    rewards, lengths, terminated = pack(episodes).values()
     ends = lengths.cumsum()
     flags = np.zeros((2, len(rewards)), bool)
-    flags[0, ends - 1], flags[1, ends - 1] = [each.terminated for each in episodes], True
+    flags[0, ends - 1], flags[1, ends - 1] = terminated, True
     found = statistics(objective, rewards, terminated=flags[0], truncated=flags[1])[ends - lengths]
 
     def value_of(part: Fold, rows: Array) -> Array:
@@ -87,9 +90,9 @@ def play(
     episodes: list[Episode] = []
     while len(episodes) < count:
         if not time_limit and collector.tracker.elapsed.max() >= LONGEST_EPISODE:
-            raise ValueError(
-                f"an episode has not ended after {LONGEST_EPISODE:,} steps: wrap it in "
-                "gymnasium.wrappers.TimeLimit"
+            raise Endless(
+                f"an episode has not ended after {LONGEST_EPISODE:,} steps: give the environment "
+                "a max_episode_steps, or wrap it in gymnasium.wrappers.TimeLimit"
             )
         collector.step(act(collector.states))
         while collector.finished:

@@ -36,7 +36,7 @@ class Network(nn.Module):
 
     def __init__(self, body: Body, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.body = body(inputs)
+        self.body, self._inputs = body(inputs), inputs
         if not isinstance(self.body, nn.Module):
             raise TypeError(f"network(inputs) must return a torch module, not {self.body!r}")
         features = self.body.eval()(torch.zeros(2, inputs))
@@ -50,6 +50,12 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.body(inputs))  # type: ignore[no-any-return]
+
+    @torch.no_grad()
+    def probe(self) -> list[float]:
+        """Some of the body's outputs, on set inputs."""
+        inputs = torch.arange(4 * self._inputs).mul(1.7).sin().view(4, -1).to(self.head.weight)
+        return list(self.body(inputs)[:, :16].flatten().tolist())
 
 
 class Critic(nn.Module):

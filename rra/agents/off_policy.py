@@ -1,7 +1,6 @@
 """Replay and n-step targets, for the learners that improve on old steps."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -10,42 +9,17 @@ from torch import Tensor, nn
 from rra.agents.agent import prefixed
 from rra.agents.calibrated_replay import CalibratedReplay
 from rra.agents.collector import Collector, TrainingError, Transition
-from rra.agents.deep import DeepAgent, DeepSettings
+from rra.agents.deep import DeepAgent
 from rra.agents.replay import Replay, Windows
-from rra.agents.settings import objective_text, real, switch, whole, widths
 from rra.agents.spaces import Array
 from rra.algebra.builtins import dsum, total
 from rra.alignment import Calibrator
+from rra.settings.learners import OffPolicySettings
+from rra.storage.nesting import Nest
 from rra_kernels.capture import forget
 
 _MOST_IMPATIENCE = 0.1
 _REFRESH_PERIOD = 64  # updates
-
-
-@dataclass(frozen=True)
-class OffPolicySettings(DeepSettings):
-    net_arch: tuple[int, ...] = widths(256, 256)
-    buffer_size: int = whole(1_000_000)
-    batch_size: int = whole(256)
-    learning_starts: int = whole(1000, least=0)
-    """Steps of uniformly random actions, before the first update."""
-    train_freq: int = whole(1)
-    """Steps in each environment, between updates."""
-    gradient_steps: int = whole(1, least=-1)
-    """Updates at a time; -1 for one for each step taken."""
-    n_steps: int = whole(1)
-    """Rewards in a target, before it bootstraps."""
-    tau: float | None = real(None, high=1)
-    """How far a target network moves. None is 0.005, or 0.05 where a sum has no discount."""
-    calibrate: bool = switch(False)
-    """Train plainly, then on rewards that an `rra.Calibrator` has shifted. For `dsum` alone."""
-    calibration_start: float = real(0.5, high=1)
-    """The share of training, counted from the agent's first step, that is plain."""
-    calibration_updates: int = whole(6000, least=0)
-    """On the stored episodes, once they are calibrated, before the next step."""
-    min_slope: float = real(0.1)
-    percentile: float = real(1 / 3, high=1)
-    rank_by: str = objective_text("total()")
 
 
 class Minibatch(NamedTuple):
@@ -103,6 +77,25 @@ class OffPolicyAgent(DeepAgent[S]):
             self.calibrator.values = tensors["calibrator.values"].numpy()
             self.calibrator.targets = tensors["calibrator.targets"].numpy()
 
+    def _training(self) -> Nest:
+        return super()._training() | {
+            "replay": None if self._replay is None else self._replay.pause(),
+            "updates": self._updates,
+            "idle_steps": self._idle_steps,
+        }
+
+    def _restore_training(self, training: Nest) -> None:
+        super()._restore_training(training)
+        self._updates, self._idle_steps = training["updates"], training["idle_steps"]
+        if paused := training["replay"]:
+            row = {name: x[: self.settings.n_envs] for name, x in paused["stored"].items()}
+            self._replay = self._new_replay(Transition(**row))
+            self._replay.go_on_from(paused)
+
+    def _new_replay(self, example: Transition) -> Replay:
+        shape = self.settings.buffer_size, self.settings.n_steps, example
+        return CalibratedReplay(*shape, self.calibrator) if self.calibrator else Replay(*shape)
+
     def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
         """Which old actions the policy would not take. What followed those says nothing of it."""
         return torch.zeros_like(actions[:, 0], dtype=torch.bool)
@@ -141,7 +134,7 @@ class OffPolicyAgent(DeepAgent[S]):
             step = self._step(collector, actions)
             self._store(step, collector)
             self._note_states(step.states, step.real)
-        # A loaded agent has an empty replay: its first few steps are no diet to train on.
+        # An agent that was saved without its replay must not train on its first few steps alone.
         enough = min(settings.learning_starts, settings.buffer_size // 2)
         if self.steps >= settings.learning_starts and self._replay and len(self._replay) >= enough:
             count = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
@@ -151,10 +144,7 @@ class OffPolicyAgent(DeepAgent[S]):
 
     def _store(self, step: Transition, collector: Collector) -> None:
         if self._replay is None:
-            sizes, calibrator = (self.settings.buffer_size, self.settings.n_steps), self.calibrator
-            self._replay = (
-                CalibratedReplay(*sizes, step, calibrator) if calibrator else Replay(*sizes, step)
-            )
+            self._replay = self._new_replay(step)
         self._replay.add(step)
         if collector.just_finished and isinstance(self._replay, CalibratedReplay):
             try:

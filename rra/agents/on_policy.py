@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,32 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.collector import Collector, Transition, room_for
-from rra.agents.deep import DeepAgent, DeepSettings
+from rra.agents.deep import DeepAgent
 from rra.agents.distributions import actor_for
 from rra.agents.networks import Body, Critic
 from rra.agents.optimizer import Optimizer
-from rra.agents.settings import real, switch, whole
 from rra.agents.spaces import Array
+from rra.settings.learners import OnPolicySettings
 from rra_kernels.capture import captured
 
 _NARROWEST = 0.06  # of the first spread: below this, small steps of the mean are leaps
 _MOST_PADDED_STEPS = 16_384  # up to here, padding a short rollout is quicker than compiling for it
-
-
-@dataclass(frozen=True)
-class OnPolicySettings(DeepSettings):
-    n_envs: int = whole(8)
-    n_steps: int = whole(128)
-    """In each environment, for each rollout."""
-    gae_lambda: float = real(0.95, high=1)
-    ent_coef: float = real(0.0)
-    vf_coef: float = real(0.5)
-    max_grad_norm: float = real(0.5)
-    log_std_init: float = real(-0.5, low=-20, high=20)
-    """Of continuous actions, in units of half their range."""
-    mirror_noise: bool = switch(False)
-    """Each second copy explores by the opposite of its neighbour's noise. Where the two share
-    their luck, that cancels from the gradient."""
 
 
 class Samples(NamedTuple):

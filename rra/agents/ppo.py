@@ -1,24 +1,16 @@
 """Proximal policy optimisation (arXiv 1707.06347)."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rra.agents.on_policy import OnPolicyAgent, OnPolicySettings
+from rra.agents.on_policy import OnPolicyAgent
 from rra.agents.optimizer import Optimizer
-from rra.agents.settings import real, whole
 from rra.agents.spaces import Array
+from rra.settings.learners import PPOSettings
 from rra_kernels.capture import captured
-
-
-@dataclass(frozen=True)
-class PPOSettings(OnPolicySettings):
-    batch_size: int = whole(256)
-    n_epochs: int = whole(10)
-    clip_range: float = real(0.2)
 
 
 class PPO(OnPolicyAgent[PPOSettings]):

@@ -1,6 +1,5 @@
 """Tabular Q-learning."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,21 +8,12 @@ from torch import Tensor
 
 from rra.agents.agent import Agent, prefixed, under
 from rra.agents.collector import Collector, TrainingError
-from rra.agents.exploration import EpsilonGreedy, count_actions
-from rra.agents.settings import Settings, real, whole
 from rra.agents.spaces import Array
+from rra.settings.learners import QLearningSettings
 
 MOST_STATES = 1_000_000
 _TIE = 1e-9
 _STEP_SIZE_DECAY = 0.8
-
-
-@dataclass(frozen=True)
-class QLearningSettings(EpsilonGreedy, Settings):
-    n_envs: int = whole(4)
-    exploration_final_eps: float = real(0.3, high=1)
-    learning_rate: float | None = real(None, high=1)
-    """None is 1 for an action that has only ever had one outcome, and else visits^-0.8."""
 
 
 class QLearning(Agent[QLearningSettings]):
@@ -41,7 +31,7 @@ class QLearning(Agent[QLearningSettings]):
             part.discrete or "float" not in part.dtype for part in self.world.observation_parts
         ):
             raise ValueError("QLearning needs discrete observations: for a Box, use DQN")
-        shape = 64, count_actions(self.world.actions, "QLearning")
+        shape = 64, self.world.actions.count("QLearning")
         self._rows: dict[bytes, int] = {b"": 0}  # row 0 stays empty, for states never seen
         self._table = {
             "values": np.zeros((*shape, self.method.width)),

@@ -12,6 +12,7 @@ from torch import Tensor, from_numpy
 
 from rra.agents.collector import Transition, room_for
 from rra.agents.spaces import Array
+from rra.storage.nesting import Nest
 from rra_kernels.capture import captured
 
 _SPARE_ROWS = 3  # so that the newest step always outlives the rows written after it
@@ -66,6 +67,20 @@ class Replay:
         """The next steps do not follow on from the last."""
         self._stored.real[self._heads % self._size] = False
         self._heads += self._lanes
+
+    @property
+    def _touched(self) -> slice:
+        return slice(self._heads.max() + self._lanes)
+
+    def pause(self) -> Nest:
+        stored = {name: x[self._touched] for name, x in self._stored._asdict().items()}
+        return {"stored": stored, "heads": self._heads, "reach": self._reach, "added": self._added}
+
+    def go_on_from(self, paused: Nest) -> None:
+        self._heads[...], self._reach[...] = paused["heads"], paused["reach"]
+        self._added = paused["added"]
+        for name, held in self._stored._asdict().items():
+            held[self._touched] = paused["stored"][name]
 
     def _after(self, places: Tensor, rows: Tensor | int) -> Tensor:
         return (places + rows * self._lanes).fmod(self._size)

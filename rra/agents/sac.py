@@ -5,7 +5,6 @@ discounted entropy to come, which is added after `post`.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,26 +13,17 @@ from torch import Tensor, nn
 
 from rra import targets as batched
 from rra.agents.distributions import LOG_ROOT_TWO_PI
-from rra.agents.exploration import count_actions
 from rra.agents.networks import Body, Critic, Network, root_mean_square
-from rra.agents.off_policy import Minibatch, OffPolicyAgent, OffPolicySettings, pick
+from rra.agents.off_policy import Minibatch, OffPolicyAgent, pick
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
 from rra.agents.replay import Windows
-from rra.agents.settings import real
 from rra.agents.spaces import Array
 from rra.algebra.builtins import dsum
+from rra.settings.learners import SACSettings
 from rra_kernels.capture import captured
 
 _ENTROPY_DISCOUNT = 0.99  # where the objective has none
 _TEMPERATURE_RATE = 3e-3
-
-
-@dataclass(frozen=True)
-class SACSettings(OffPolicySettings):
-    ent_coef: float | None = real(None)
-    """The temperature. None learns it, starting from the size of the first targets."""
-    target_entropy: float | None = real(None, low=-math.inf)
-    """None is minus the number of continuous actions, or 0.3 log(the number of discrete ones)."""
 
 
 class Options(NamedTuple):
@@ -52,7 +42,7 @@ class SAC(OffPolicyAgent[SACSettings]):
     def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
         actions, bounds = self.world.actions, [*self.method.bounds, (-math.inf, math.inf)]
         if actions.discrete:
-            count = count_actions(actions, "SAC")
+            count = actions.count("SAC")
             self.actor = Network(body, inputs, count)
             self.critic = Critic(body, inputs, bounds, count, twins=2)
             usual = 0.3 * math.log(count)

@@ -139,6 +139,13 @@ class Actions:
                 f"{self.part.high}: give the action space bounds, or use PPO or A2C"
             )
 
+    def count(self, learner: str) -> int:
+        """For a learner that values each action."""
+        if not self.discrete or self.size != 1:
+            advice = "PPO or A2C" if self.discrete else "PPO, A2C, TD3 or SAC"
+            raise ValueError(f"{learner} needs a Discrete action space: for this one, use {advice}")
+        return int(self.part.counts[0])
+
     def for_environment(self, actions: Array) -> Array:
         if self.discrete:
             values = actions + self._first

@@ -1,28 +1,16 @@
 """Twin delayed deep deterministic policy gradient (arXiv 1802.09477)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rra.agents.networks import Body, Critic, Network, root_mean_square
-from rra.agents.off_policy import OffPolicyAgent, OffPolicySettings, pick
+from rra.agents.off_policy import OffPolicyAgent, pick
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
 from rra.agents.replay import Windows
-from rra.agents.settings import real, whole
 from rra.agents.spaces import Array
+from rra.settings.learners import TD3Settings
 from rra_kernels.capture import captured
-
-
-@dataclass(frozen=True)
-class TD3Settings(OffPolicySettings):
-    """Each noise is in units of half an action's range."""
-
-    action_noise: float = real(0.2)
-    policy_delay: int = whole(2)
-    target_policy_noise: float = real(0.1)
-    target_noise_clip: float = real(0.5)
 
 
 class TD3(OffPolicyAgent[TD3Settings]):

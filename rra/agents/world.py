@@ -13,7 +13,7 @@ from gymnasium import Env, Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rra.agents.batches import Batch, Loop, Team, Vector
+from rra.agents.batches import Batch, Loop, Team, batch_of
 from rra.agents.copying import copy_of, is_as_registered
 from rra.agents.spaces import Actions, Observations, Part, parts_of
 from rra_envs.base import Batched, Simulation
@@ -110,7 +110,7 @@ class Single(World):
 
     def for_training(self, size: int, cores: int = 1) -> Batch:
         if self._native and (size > 1 or not self._make):
-            return Vector(self._native(size), self.observations)
+            return batch_of(self._native(size), self.observations)
         processes = min(cores, size // _FEWEST_COPIES_A_PROCESS)
         if self._recipe and processes > 1:
             each, width = size // processes, len(self.observations.scalings)
@@ -122,7 +122,7 @@ class Single(World):
 
     def for_evaluation(self, episodes: int) -> Batch:
         if self._native:
-            return Vector(self._native(min(episodes, _MOST_BATCHED_COPIES)), self.observations)
+            return batch_of(self._native(min(episodes, _MOST_BATCHED_COPIES)), self.observations)
         size = min(episodes, _MOST_LOOPED_COPIES)
         if self.shared:
             return self._loop(self._given, size)
@@ -143,19 +143,11 @@ class Vectorised(World):
             self.shared = copy_of(env) is None
         self._env, self.fixed_size = env, env.num_envs
 
-    def _batch(self, env: Any) -> Batch:
-        # Our own loop takes no filler steps, and copies each final observation before the reset.
-        return (
-            Loop(env.envs, self.observations)
-            if type(env) is SyncVectorEnv
-            else Vector(env, self.observations)
-        )
-
     def for_training(self, size: int, cores: int = 1) -> Batch:
-        return self._batch(self._env)
+        return batch_of(self._env, self.observations)
 
     def for_evaluation(self, episodes: int) -> Batch:
-        return self._batch(self._env if self.shared else copy_of(self._env))
+        return batch_of(self._env if self.shared else copy_of(self._env), self.observations)
 
 
 def _recipe(spec: EnvSpec, arguments: dict[str, Any], limit: int | None) -> dict[str, Any] | None:

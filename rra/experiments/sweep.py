@@ -16,8 +16,8 @@ from charset_normalizer import from_bytes
 
 from rra.agents import LEARNERS, Agent
 from rra.agents.evaluation import require_estimable
-from rra.agents.settings import is_whole
 from rra.algebra import parse
+from rra.settings.checks import is_whole
 
 MOST_BYTES = 10_000_000
 MOST_TRIALS = 100_000

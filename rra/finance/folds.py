@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rra.agents.settings import is_whole
+from rra.settings.checks import is_whole
 
 MOST_FOLDS = 1000
 _USUAL_FOLDS, _VALIDATION_SHARE = 10, 0.3

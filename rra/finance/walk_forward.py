@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rra.agents.settings import is_whole
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum
 from rra.finance import members
@@ -20,6 +19,7 @@ from rra.finance.inputs import Allowance, Inputs, Table, dated, large_moves
 from rra.finance.members import Training
 from rra.finance.records import record_of
 from rra.finance.result import AGENT, Backtest
+from rra.settings.checks import is_whole
 from rra_envs.shaping import SHAPES
 from rra_envs.terms import Terms
 

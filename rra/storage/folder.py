@@ -47,7 +47,7 @@ def replace_file(path: Path, contents: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _read_record(folder: Path, kind: Kind) -> dict[str, Any]:
+def read_record(folder: Path, kind: Kind) -> dict[str, Any]:
     if not (folder / kind.record).is_file():
         raise FileNotFoundError(f"{folder} holds no saved {kind.noun}: it has no {kind.record}")
     try:
@@ -72,7 +72,7 @@ def write(
     """Gives the new save's id. An old one must be among the `replaceable`, unless that is None."""
     folder, save = Path(path), uuid.uuid4().hex
     occupied = replaceable is not None and (folder / kind.record).exists()
-    if occupied and _read_record(folder, kind).get("save", "") not in (replaceable or ()):
+    if occupied and read_record(folder, kind).get("save", "") not in (replaceable or ()):
         raise FileExistsError(
             f"{folder} holds another {kind.noun}: choose another folder, or pass overwrite=True"
         )
@@ -92,9 +92,14 @@ def read(
     path: str | os.PathLike[str], kind: Kind = AGENT
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     folder = Path(path)
-    record = _read_record(folder, kind)
+    record = read_record(folder, kind)
     file = folder / Path(str(record.get("tensors"))).name
-    contents = file.read_bytes()
+    try:
+        contents = file.read_bytes()
+    except FileNotFoundError:
+        if read_record(folder, kind)["tensors"] == record["tensors"]:
+            raise
+        return read(folder, kind)  # a training has saved again meanwhile
     if kind.tensors(contents) != file.name:
         raise ValueError(f"{file} is damaged: its contents do not match its name")
     return record, safetensors.torch.load(contents)

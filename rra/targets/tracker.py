@@ -86,6 +86,12 @@ class Tracker:
             held[...] = memory[name]
 
     @property
+    def under_way(self) -> dict[str, Array]:
+        """Its own arrays, for the episodes that have begun."""
+        arrays = self._state, self._features, self._typical, self.elapsed
+        return dict(zip(("state", "features", "typical", "elapsed"), arrays, strict=True))
+
+    @property
     def easing(self) -> float:
         """How far per-episode terms give way to the mean of their values on each reward alone."""
         return float(self._easing)
