@@ -30,7 +30,7 @@ bench: .venv-bench/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/python $(INSTALL) ".[dev,box2d,mujoco]"
+	$(BIN)/python $(INSTALL) ".[dev,box2d,mujoco,ray,tensorboard]"
 	touch $@
 
 # Apart, because Tianshou needs older versions of some packages than those pinned.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rra.experiments import read_sweep
+from rra.experiments.sweep import read_sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,7 +25,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 def test_the_sweep_example(tmp_path):
     (tmp_path / "sweep.toml").write_text(*blocks(ROOT / "docs/sweeps.md", "toml"))
-    assert len(read_sweep(tmp_path / "sweep.toml")) == 60
+    assert len(read_sweep(tmp_path / "sweep.toml").trials) == 60
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)

@@ -147,7 +147,8 @@ class Vectorised(World):
         return batch_of(self._env, self.observations)
 
     def for_evaluation(self, episodes: int) -> Batch:
-        return batch_of(self._env if self.shared else copy_of(self._env), self.observations)
+        env: Any = self._env if self.shared else copy_of(self._env)
+        return batch_of(env, self.observations)
 
 
 def _recipe(spec: EnvSpec, arguments: dict[str, Any], limit: int | None) -> dict[str, Any] | None:

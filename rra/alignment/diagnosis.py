@@ -95,6 +95,13 @@ def _ranks(values: Array, sizes: Array) -> Array:
     return ranks
 
 
+def rank_correlation(totals: Array, discounted: Array) -> float:
+    ranks = np.array([_ranks(totals, discounted), _ranks(discounted, totals)])
+    varied = np.ptp(ranks, axis=1) > 0
+    # One discounted return for different totals tells them apart no better than chance.
+    return float(np.corrcoef(ranks)[0, 1]) if varied.all() else 0.0 if varied[0] else math.nan
+
+
 def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
     """Sets each episode's discounted return against its total.
 
@@ -112,8 +119,6 @@ def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
     totals, discounted = given.values(stack(total(), objective), terminated)
     for index in np.flatnonzero(~np.isfinite(totals + discounted))[:1]:
         raise ValueError(f"episode {index} has a reward or a value that is NaN or infinite")
-    ranks = np.array([_ranks(totals, discounted), _ranks(discounted, totals)])
-    varied = np.ptp(ranks, axis=1) > 0
-    # One discounted return for different totals tells them apart no better than chance.
-    correlation = np.corrcoef(ranks)[0, 1] if varied.all() else 0.0 if varied[0] else math.nan
-    return Diagnosis(objective, float(correlation), totals, discounted, given.lengths)
+    return Diagnosis(
+        objective, rank_correlation(totals, discounted), totals, discounted, given.lengths
+    )

@@ -1,26 +1,64 @@
 """The `rra` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import os
 import sys
-from collections.abc import Sequence
+import sysconfig
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import tyro
 
 from rra.cli.backtest import backtest
 from rra.cli.demo import demo
+from rra.cli.evaluate import evaluate
 from rra.cli.explain import explain
+from rra.cli.parsing import parse
+from rra.cli.report import report
 from rra.cli.sweep import sweep
+from rra.cli.train import resume, train
 from rra.cli.weights import weights
+from rra.settings.checks import one_of
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo,
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "report": report,
+    "sweep": sweep,
+    "backtest": backtest,
+    "weights": weights,
+    "explain": explain,
+}
+
+
+def _one_line(error: Exception) -> str:
+    """With the place, if the error came from the user's own code."""
+    expected = isinstance(error, ValueError | TypeError | OSError)
+    text = " ".join((str(error) if expected else f"{type(error).__name__}: {error}").split())
+    ours = [sysconfig.get_path(x) for x in ("purelib", "platlib", "stdlib")]
+    ours += [*sys.modules["rra"].__path__, *sys.modules["rra_envs"].__path__, "<"]
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(tuple(ours)) and "rra_kernels" not in frame.filename:
+            return f"{text} ({Path(frame.filename).name}, line {frame.lineno})"
+    return text
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        tyro.extras.subcommand_cli_from_dict(
-            {each.__name__: each for each in (demo, backtest, weights, explain, sweep)},
-            prog="rra",
-            description="Reinforcement learning for the objective that you really have.",
-            args=arguments,
-        )
-    except (ValueError, OSError) as error:
-        sys.exit(f"rra: {error}")
-    except KeyboardInterrupt:
+        if name in ("-h", "--help"):
+            about = "Reinforcement learning for the objective that you really have."
+            tyro.extras.subcommand_cli_from_dict(
+                COMMANDS, prog="rra", description=about, args=[name]
+            )
+        name = one_of(name, COMMANDS, "command")
+        parse(COMMANDS[name], name, rest)()
+    except KeyboardInterrupt as stop:
+        print(f"rra: stopped{f', and {stop}' if stop.args else ''}", file=sys.stderr)
         sys.exit(130)
+    except Exception as error:
+        if os.environ.get("RRA_TRACEBACK"):
+            raise
+        sys.exit(f"rra: {_one_line(error)}")

@@ -1,11 +1,18 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from rra.cli.parsing import Flat
 from rra.cli.prices import Reading, Tickers, tables_from
+from rra.cli.showing import bar, print_json
+from rra.pages import REPORT
+from rra.workers import Workers
 from rra_envs.terms import Terms
+
+if TYPE_CHECKING:
+    from rra.finance.result import Backtest
 
 
 def backtest(
@@ -14,7 +21,7 @@ def backtest(
     out: Path = Path("runs/backtest"),
     overwrite: bool = False,
     objective: str = "sharpe()",
-    learner: str = "PPO",
+    learner: Annotated[str, tyro.conf.arg(aliases=["--algo"])] = "PPO",
     calibrate: bool = False,
     steps: int = 200_000,
     seeds: int = 5,
@@ -26,10 +33,12 @@ def backtest(
     test_years: float | None = None,
     baselines: tuple[str, ...] = ("classical",),
     cash_rates: Path | None = None,
-    workers: int | None = None,
-    terms: Annotated[Terms, tyro.conf.OmitArgPrefixes] = Terms(),  # noqa: B008
-    reading: Annotated[Reading, tyro.conf.OmitArgPrefixes] = Reading(),  # noqa: B008
-    yahoo: Annotated[Tickers, tyro.conf.OmitArgPrefixes] = Tickers(),  # noqa: B008
+    device: str = "cpu",
+    json: bool = False,
+    where: Flat[Workers] = Workers(),
+    terms: Flat[Terms] = Terms(),
+    reading: Flat[Reading] = Reading(),
+    yahoo: Flat[Tickers] = Tickers(),
 ) -> None:
     """Train on earlier dates and trade the later ones, fold by fold, beside the baselines.
 
@@ -37,7 +46,7 @@ def backtest(
         files: Of prices: CSV, Excel or Parquet.
         out: The folder for the run, its CSV files and its report.
         overwrite: Replace a run that is there.
-        objective: Of the returns over cash, such as "growth() - 2*max_drawdown()".
+        objective: Of the returns over cash, such as "growth() - 2*max_drawdown()"; or MODULE:NAME.
         learner: PPO, A2C, TD3 or SAC.
         calibrate: Calibrate the rewards, for TD3 or SAC on a dsum.
         steps: Of training, for each fold and seed.
@@ -50,12 +59,17 @@ def backtest(
         test_years: Of each fold, in place of --folds.
         baselines: Beside equal weights: classical, learned, or their members by name.
         cash_rates: A file of yearly rates by date, in place of --cash-rate.
-        workers: Processes. By default one for each core.
+        device: Where the networks live.
+        json: Print the metrics as JSON.
+        where: This machine, or a cluster.
         terms: On which every strategy trades.
         reading: For the files.
         yahoo: Prices from Yahoo Finance. The run's folder keeps the reply.
     """
+    from rra.experiments.plan import objective_of
+
     options: dict[str, Any] = asdict(terms) | ({"calibrate": True} if calibrate else {})
+    goal = objective_of(objective)
     require_room(out, overwrite)
     prices, features = tables_from(files, reading, yahoo, out)
     if cash_rates:
@@ -63,7 +77,7 @@ def backtest(
     run(
         out,
         prices,
-        objective,
+        goal,
         features=features,
         learner=learner,
         steps=steps,
@@ -76,7 +90,9 @@ def backtest(
         test_years=test_years,
         baselines=baselines,
         allow_jumps=reading.allow_jumps,
-        workers=workers,
+        device=device,
+        json=json,
+        **asdict(where),
         **options,
     )
 
@@ -90,19 +106,19 @@ def require_room(out: Path, overwrite: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
 
 
-def run(out: Path, *arguments: Any, **options: Any) -> None:
-    from rich.console import Console
-    from rich.progress import Progress
-
+def run(out: Path, *arguments: Any, json: bool = False, **options: Any) -> None:
     from rra import finance
-    from rra.finance.saving import REPORT
 
-    with Progress(console=Console(stderr=True), transient=True) as bars:
-        bar = bars.add_task("training", total=None)
-        result = finance.backtest(
-            *arguments,
-            progress=lambda x, total: bars.update(bar, completed=x, total=total),
-            **options,
-        )
+    with bar(None) as update:
+        options["progress"] = lambda done, total: update(completed=done, total=total)
+        result = finance.backtest(*arguments, **options)
     result.save(out, overwrite=True)
-    print(result, f"Wrote {out / REPORT}, and the CSV files beside it.", sep="\n")
+    print_backtest(result, out, json)
+
+
+def print_backtest(result: "Backtest", out: Path, json: bool) -> None:
+    if json:
+        metrics = result.comparison.to_dict()
+        print_json({"folder": str(out), "metrics": metrics, "verdict": str(result.edge)})
+    else:
+        print(result, f"Wrote {out / REPORT}, and the CSV files beside it.", sep="\n")

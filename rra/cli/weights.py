@@ -1,31 +1,32 @@
 from pathlib import Path
-from typing import Annotated
 
-import tyro
-
+from rra.cli.parsing import Flat, Unset
 from rra.cli.prices import Reading, Tickers, tables_from
 
 
 def weights(
     paths: tuple[Path, ...],
     /,
-    reading: Annotated[Reading, tyro.conf.OmitArgPrefixes] = Reading(),  # noqa: B008
-    yahoo: Annotated[Tickers, tyro.conf.OmitArgPrefixes] = Tickers(),  # noqa: B008
+    objective: Unset[str] = None,
+    reading: Flat[Reading] = Reading(),
+    yahoo: Flat[Tickers] = Tickers(),
 ) -> None:
     """Print the target weights for the next period, as CSV, from a backtest and fresh prices.
 
     Args:
         paths: The backtest's folder, and then any files of fresh prices.
+        objective: Again, if the backtest has one of your own, as MODULE:NAME.
         reading: For the files.
         yahoo: Fresh prices from Yahoo Finance.
     """
     from rra import finance
+    from rra.experiments.plan import objective_of
     from rra.finance.saving import as_text
 
     if not paths:
         raise ValueError("give the folder of a backtest")
     run, *files = paths
-    result = finance.load(run)
+    result = finance.load(run, objective_of(objective) if objective else None)
     given = files or reading.features or yahoo != Tickers()
     fresh = tables_from(files, reading, yahoo, None) if given else (None, None)
     found = result.next_weights(*fresh, allow_jumps=reading.allow_jumps)

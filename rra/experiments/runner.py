@@ -1,82 +1,79 @@
-"""Runs trials in local processes. A trial's folder holds its agent, and then its result."""
+"""Runs a sweep's trials. Each is a run, in a folder of its own."""
 
-import json
-import multiprocessing
-import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import asdict
+import tempfile
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from rra.agents import load
-from rra.experiments.sweep import Trial
-from rra.storage.folder import AGENT, replace_file
+from rra.experiments import own_code
+from rra.experiments.plan import Plan
+from rra.experiments.run import LOCK, RESULT, Result, Run
+from rra.experiments.training import Options, train
+from rra.storage.folder import replace_file
+from rra.workers import Job, Workers
 
-FORMAT = 1
-RESULT = "result.json"
-
-Result = dict[str, Any]
-
-
-def _finished(trial: Trial, out: Path) -> Result | None:
-    try:
-        result: Result = json.loads((out / trial.key / RESULT).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return result if result.get("trial") == asdict(trial) else None
+Files = dict[str, bytes]
 
 
-def run_trial(trial: Trial, out: Path) -> Result:
-    """Trains, unless the folder has the agent already, and evaluates."""
+def _run_here(run: Run, options: Options, heed_signals: bool = True) -> None:
     torch.set_num_threads(1)  # the trials share the cores, and a result must not depend on how many
-    folder, start = out / trial.key, time.perf_counter()
-    if (folder / AGENT.record).exists():
-        agent = load(folder, trial.make_environment)
-    else:
-        agent = trial.make_agent().learn(trial.steps)
-        agent.save(folder)
-    evaluation = agent.evaluate(trial.episodes)
-    result = {
-        "format": FORMAT,
-        "trial": asdict(trial),
-        "method": agent.method.name,
-        "value": evaluation.value,
-        "interval": list(evaluation.interval),
-        "return": float(evaluation.returns.mean()),
-        "scores": {text: evaluation.score(text).value for text in trial.scores},
-        "seconds": time.perf_counter() - start,
-    }
-    replace_file(folder / RESULT, json.dumps(result).encode())
-    return result
+    with run.held():
+        agent = run.agent(options.device)
+        train(run, agent, options, keep_replay=False, heed_signals=heed_signals)
+
+
+def _files_in(folder: Path) -> Files:
+    paths = (x for x in folder.rglob("*") if x.is_file() and x.name != LOCK)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _put(files: Files, folder: Path) -> None:
+    """A record comes after its tensors, and the result last, so that a kill leaves no false one."""
+    stale = [
+        x for x in folder.rglob("*.safetensors") if x.relative_to(folder).as_posix() not in files
+    ]
+    for name in sorted(files, key=lambda x: (x == RESULT.record, x.endswith(".json"))):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(folder / name, files[name])
+    for path in stale:
+        path.unlink()
+
+
+def _run_elsewhere(plan: Plan, options: Options, files: Files) -> Files:
+    """On another machine, from the `files` of its folder so far."""
+    with tempfile.TemporaryDirectory(prefix="rra-") as name:
+        _put(files, Path(name))
+        _run_here(Run(Path(name), plan), options, heed_signals=False)  # which are Ray's to handle
+        return _files_in(Path(name))
 
 
 def run_sweep(
-    trials: Sequence[Trial], out: Path, workers: int
-) -> Iterator[tuple[Trial, Result | Exception]]:
+    trials: Sequence[Plan], out: Path, where: Workers, options: Options
+) -> Generator[tuple[Plan, Result | BaseException], None, None]:
     """Each trial with its result or its error, as they come. Finished trials are not run again."""
-    waiting = []
-    for trial in trials:
-        if (result := _finished(trial, out)) is None:
-            waiting.append(trial)
-        else:
-            yield trial, result
-    if not waiting:
-        return
-    others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(workers, len(waiting)), multiprocessing.get_context("spawn"))
-    try:
-        futures = {pool.submit(run_trial, trial, out): trial for trial in waiting}
-        for future in as_completed(futures):
-            try:
-                yield futures[future], future.result()
-            except Exception as error:
-                yield futures[future], error
-    except BaseException:  # Ctrl-C: the pool itself would go on to the trials in its queue
-        for worker in set(multiprocessing.active_children()) - others:
-            worker.terminate()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    runs, jobs = list[Run](), []
+    for run in (Run(out / trial.key, trial) for trial in trials):
+        if result := run.result():
+            yield run.plan, result
+            continue
+        work: Callable[[], Files | None] = partial(_run_here, run, options)
+        if where.ray:
+            work = partial(_run_elsewhere, run.plan, options, _files_in(run.folder))
+        runs.append(run)
+        jobs.append(Job(work, options.device or run.plan.settings.get("device", "cpu")))
+    paths = {
+        x
+        for run in runs
+        for x in (*run.plan.own.values(), *filter(own_code.is_path, run.plan.scores))
+    }
+    modules = sorted({source for source in map(own_code.source_of, paths) if source})
+    with closing(where.run(jobs, modules)) as outcomes:
+        for index, outcome in outcomes:
+            run = runs[index]
+            if isinstance(outcome, dict):
+                with run.held():
+                    _put(outcome, run.folder)
+            yield run.plan, outcome if isinstance(outcome, BaseException) else run.record(RESULT)

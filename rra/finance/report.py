@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from rra.finance.metrics import drawdowns, shown
+from rra.pages import COLOURS, chart, facts, page
 
 if TYPE_CHECKING:
     from rra.finance.result import Backtest
 
 _MOST_BANDS, _MOST_POINTS = 20, 1500
-_LINES = "#1450c8", "#1b1f27", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8a8f98"
 _WINDOWS = {"training": "#c9d6ee", "validation": "#e69f00", "test": "#1450c8"}
 
 
@@ -37,7 +37,7 @@ def _lines(result: "Backtest", values: Any) -> list[dict[str, Any]]:
             "zorder": -place,
         }
         for place, ((name, record), colour) in enumerate(
-            zip(result.records.items(), _LINES, strict=False)
+            zip(result.records.items(), COLOURS, strict=False)
         )
     ]
 
@@ -87,26 +87,11 @@ def _windows(folds: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _chart(traces: list[dict[str, Any]], height: int, hover: str, **yaxis: Any) -> str:
-    from plotly.graph_objects import Figure
-
-    layout = {
-        "template": "plotly_white",
-        "height": height,
-        "margin": {"l": 55, "r": 10, "t": 28, "b": 30},
-        "legend": {"orientation": "h", "traceorder": "normal"},
-        "hovermode": hover,
-        "barmode": "overlay",
-        "xaxis": {"type": "date"},
-        "yaxis": yaxis,
-    }
-    buttons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]]  # and none that uploads the chart
-    options = {"displaylogo": False, "responsive": True, "modeBarButtons": buttons}
-    return str(Figure(traces, layout).to_html(options, full_html=False, include_plotlyjs=False))
+    axes = {"xaxis": {"type": "date"}, "yaxis": yaxis}
+    return chart(traces, height, hovermode=hover, barmode="overlay", **axes)
 
 
-def page_of(result: "Backtest") -> str:
-    from plotly.offline import get_plotlyjs
-
+def page_of(result: "Backtest") -> bytes:
     members, dates = next(iter(result.ensembles.values())), result.returns.index
     learner, terms = members[0].snapshot.record["learner"], result.inputs.terms
     settings = asdict(terms) | {"min_exposure": terms.least_exposure}
@@ -117,8 +102,7 @@ def page_of(result: "Backtest") -> str:
         settings["features"] = ", ".join(map(str, result.inputs.features.columns))
     settings |= {"steps": result.steps, "seed": result.seed, "data, SHA-256": result.inputs.hash}
     wealth = _lines(result, lambda returns: (1 + returns).cumprod())
-    return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
-        objective=escape(str(result.objective)),
+    body = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         summary=escape(
             f"{learner} on {result.weights.shape[1]} assets, in {len(result.folds)} folds of "
             f"{len(members)} seeds. Out of sample and after costs, from {dates[0]:%Y-%m-%d} to "
@@ -140,10 +124,6 @@ def page_of(result: "Backtest") -> str:
         folds=result.folds.reset_index().to_html(
             border=0, index=False, float_format="{:.3f}".format
         ),
-        settings="".join(
-            f"<tr><th>{escape(name)}</th><td>{escape(str(x))}</td></tr>"
-            for name, x in settings.items()
-            if x is not None
-        ),
-        plotly=get_plotlyjs(),
+        settings=facts(settings),
     )
+    return page(f"Backtest of {result.objective}", body)

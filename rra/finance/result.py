@@ -119,7 +119,7 @@ class Backtest:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML page, which needs nothing else."""
-        replace_file(Path(path), report.page_of(self).encode())
+        replace_file(Path(path), report.page_of(self))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a folder that `rra.finance.load` opens, with the CSV files and the report."""

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
 from rra.finance.members import Member
 from rra.finance.records import Record
+from rra.pages import REPORT
 from rra.storage.folder import Kind, replace_file
 from rra_envs.terms import Terms
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from rra.finance.result import Backtest
 
 KIND = Kind("backtest", "backtest", format=1)
-REPORT = "report.html"
 _TABLES = "weights", "returns", "trades", "metrics", "folds"
 _PARTS = "weights", "trades", "periods"
 
@@ -61,7 +60,7 @@ def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
         for place, member in enumerate(members):
             tensors |= prefixed(f"fold{number}.member{place}", member.snapshot.tensors)
     record = {
-        "versions": {name: version(name) for name in ("rra", "torch", "numpy", "skfolio")},
+        "versions": storage.versions("skfolio"),
         "hash": result.inputs.hash,
         "objective": storage.describe_objective(result.objective),
         "terms": asdict(result.inputs.terms),

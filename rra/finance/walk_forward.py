@@ -1,11 +1,12 @@
 """The protocol: for each fold train, validate and test, and then trade all the tests in a row."""
 
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import fields, replace
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from rra.finance.inputs import Allowance, Inputs, Table, dated, large_moves
 from rra.finance.members import Training
 from rra.finance.records import record_of
 from rra.finance.result import AGENT, Backtest
-from rra.settings.checks import is_whole
+from rra.settings.checks import one_of, whole_number
+from rra.workers import Job, Workers
 from rra_envs.shaping import SHAPES
 from rra_envs.terms import Terms
 
@@ -29,23 +31,10 @@ _LEARNED = {"plain returns": None, **{shape: shape for shape in SHAPES}}
 _GROUPS = {"classical": (HOLD, *OPTIMISED), "learned": tuple(_LEARNED)}
 
 
-class Job(NamedTuple):
-    strategy: str
-    fold: Fold
-    work: Callable[[], Any]
-
-
-def _one_of(given: str, known: Iterable[str], what: str) -> str:
-    by_lower = {name.lower(): name for name in known}
-    if (name := by_lower.get(str(given).lower().replace("_", " ").replace("-", " "))) is None:
-        raise ValueError(f"{what} must be one of {list(by_lower.values())}, not {given!r}")
-    return name
-
-
 def _baselines(given: str | Iterable[str]) -> list[str]:
     known, names = [*_GROUPS, EQUAL, *sum(_GROUPS.values(), ())], [EQUAL]
     for each in [given] if isinstance(given, str) else given:
-        name = _one_of(each, known, "a baseline")
+        name = one_of(each, known, "baseline")
         names += _GROUPS.get(name, [name])
     return list(dict.fromkeys(names))
 
@@ -59,17 +48,20 @@ def _take_terms(options: dict[str, Any]) -> Terms:
 
 
 def _run(
-    jobs: Sequence[Job], workers: int | None, progress: Callable[[int, int], Any] | None
-) -> Iterator[tuple[Job, Any]]:
-    """With their results. Unlike multiprocessing, joblib asks no `__main__` guard."""
-    from joblib import Parallel, cpu_count, delayed
-
-    count = min(int(workers or cpu_count()), len(jobs))
-    pool = Parallel(count, return_as="generator", batch_size=1, max_nbytes=None)
-    for done, result in enumerate(pool(delayed(job.work)() for job in jobs)):
-        if progress:
-            progress(done + 1, len(jobs))
-        yield jobs[done], result
+    jobs: Sequence[Job], where: Workers, progress: Callable[[int, int], Any] | None
+) -> list[Any]:
+    """Their results, in order."""
+    here = not where.ray and 1 in (where.workers, len(jobs))
+    outcomes = ((i, x.work()) for i, x in enumerate(jobs)) if here else where.run(jobs, reuse=True)
+    results = {}
+    with closing(outcomes):
+        for index, outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results[index] = outcome
+            if progress:
+                progress(len(results), len(jobs))
+    return [results[index] for index in range(len(jobs))]
 
 
 def _decisions(fold: Fold, every: range) -> range:
@@ -95,6 +87,8 @@ def backtest(
     baselines: str | Iterable[str] = "classical",
     allow_jumps: Allowance = False,
     workers: int | None = None,
+    ray: str | None = None,
+    gpus: float = 1.0,
     progress: Callable[[int, int], Any] | None = None,
     **options: Any,
 ) -> Backtest:
@@ -117,15 +111,16 @@ def backtest(
         baselines: Beside equal weights: "classical", "learned", or their members by name.
         allow_jumps: The assets whose halvings, doublings and larger moves are real, or True.
         workers: Processes. By default one for each core; the result is the same.
+        ray: The address of a Ray cluster, or "auto", to run the folds and seeds there.
+        gpus: What a training with `device="cuda"` reserves there.
         progress: Called with the jobs done and their number.
         options: The fields of `Terms`, where `cash_rate` may be a series; and the learner's own.
     """
     objective, names = as_objective(objective), _baselines(baselines)
-    for name, value, least in (("steps", steps, 0), ("seeds", seeds, 1), ("seed", seed, 0)):
-        if not is_whole(value, least):
-            raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
-    if seeds > MOST_SEEDS or not (workers is None or is_whole(workers, 1)):
-        raise ValueError(f"seeds may be {MOST_SEEDS} at most, and workers must be 1 or more")
+    steps, seed = whole_number("steps", steps, 0), whole_number("seed", seed, 0)
+    seeds, where = whole_number("seeds", seeds, 1), Workers(workers, ray, gpus)
+    if seeds > MOST_SEEDS:
+        raise ValueError(f"seeds may be {MOST_SEEDS} at most, not {seeds}")
     rates = None if isinstance(options.get("cash_rate", 0), Real) else options.pop("cash_rate")
     inputs = Inputs.of(dated(prices, "prices"), features, rates, _take_terms(options))
     market, dates = inputs.market(), pd.DatetimeIndex(inputs.prices.index)
@@ -137,25 +132,26 @@ def backtest(
     if not (tests := {fold: found for fold in every if (found := _decisions(fold, decisions))}):
         raise ValueError("the test is too short for any trade to earn a return")
 
-    trainings = {
-        AGENT: Training(_one_of(learner, _LEARNERS, "learner"), objective, options, int(steps))
-    }
-    trainings[AGENT].agent(inputs, every[0], 0)  # which refuses a wrong setting before any training
+    trainings = {AGENT: Training(one_of(learner, _LEARNERS, "learner"), objective, options, steps)}
+    # This refuses a wrong setting before any training. The GPUs may be on other machines.
+    replace(trainings[AGENT], settings=options | {"device": "cpu"}).agent(inputs, every[0], 0)
     for name in (x for x in names if x in _LEARNED):
-        trainings[name] = Training("PPO", dsum(0.99), {}, int(steps), _LEARNED[name])
-    jobs = []
+        trainings[name] = Training("PPO", dsum(0.99), {}, steps, _LEARNED[name])
+    jobs: list[tuple[str, Fold, Job]] = []
     for number, (fold, rows) in enumerate(tests.items()):
         window = inputs.until(rows[-1]), fold, rows
-        streams = np.random.SeedSequence([int(seed), number]).generate_state(int(seeds)).tolist()
+        streams = np.random.SeedSequence([seed, number]).generate_state(seeds).tolist()
         for name in (x for x in names if x in OPTIMISED):
-            jobs.append(Job(name, fold, partial(optimised_orders, name, *window)))
+            jobs.append((name, fold, Job(partial(optimised_orders, name, *window))))
         for name, training in trainings.items():
             work = partial(members.train, training, objective, *window)
-            jobs += [Job(name, fold, partial(work, stream)) for stream in streams]
+            device = str(training.settings.get("device", "cpu"))
+            jobs += [(name, fold, Job(partial(work, stream), device)) for stream in streams]
 
     orders = {name: np.zeros((len(decisions), market.assets)) for name in (AGENT, *names)}
     ensembles = {fold: list[members.Member]() for fold in tests}
-    for (name, fold, _), result in _run(jobs, workers, progress):
+    results = _run([job for *_, job in jobs], where, progress)
+    for (name, fold, _), result in zip(jobs, results, strict=True):
         found = result[1] / seeds if name in trainings else result
         orders[name][decisions.index(tests[fold][0]) :][: len(found)] += found
         if name == AGENT:
@@ -164,4 +160,4 @@ def backtest(
     if HOLD in orders:
         orders[HOLD] = orders[EQUAL][:1]
     records = {name: record_of(inputs, decisions, x) for name, x in orders.items()}
-    return Backtest(inputs, records, ensembles, objective, int(steps), int(seed), notes)
+    return Backtest(inputs, records, ensembles, objective, steps, seed, notes)

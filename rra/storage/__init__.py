@@ -1,6 +1,6 @@
 """The format of a saved agent or backtest."""
 
-from rra.storage.folder import read, write
+from rra.storage.folder import read, versions, write
 from rra.storage.objectives import describe_objective, restore_objective
 
-__all__ = ["describe_objective", "read", "restore_objective", "write"]
+__all__ = ["describe_objective", "read", "restore_objective", "versions", "write"]

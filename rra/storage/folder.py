@@ -9,6 +9,7 @@ import json
 import os
 import uuid
 from collections.abc import Container
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,11 @@ class Kind(NamedTuple):
 
 
 AGENT = Kind("agent", "tensors", format=1)
+
+
+def versions(*others: str) -> dict[str, str]:
+    """Of the packages that decide a result."""
+    return {name: version(name) for name in ("rra", "torch", "numpy", *others)}
 
 
 def replace_file(path: Path, contents: bytes) -> None:

@@ -14,13 +14,13 @@ Nest = dict[str, Any]
 def take_apart(nest: Nest, path: str) -> tuple[Nest, dict[str, Tensor]]:
     """The tensors share the arrays' memory, and are named by their paths."""
     record: Nest = {}
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, value in nest.items():
         if isinstance(value, dict):
             record[name], inner = take_apart(value, f"{path}.{name}")
             tensors |= inner
         elif isinstance(value, np.ndarray):
-            tensors[f"{path}.{name}"] = torch.from_numpy(np.require(value, requirements="CW"))
+            tensors[f"{path}.{name}"] = torch.from_numpy(np.require(value, requirements=["C", "W"]))
         else:
             record[name] = value
     return record, tensors

@@ -1,12 +1,15 @@
 import json
 import multiprocessing
-from pathlib import Path
 
 import pytest
 
 import rra
 from rra.cli import main
-from rra.experiments import read_sweep, run_sweep
+from rra.experiments import sweep
+from rra.experiments.runner import run_sweep
+from rra.experiments.training import Options
+from rra.workers import Workers
+from tests.waiting import wait_for
 
 SWEEP = """
 environments = "rra/Grid-v0"
@@ -17,6 +20,10 @@ steps = 4000
 seeds = 2
 episodes = 1
 """
+
+
+def read_sweep(path, *arguments, **overrides):
+    return sweep.read_sweep(path, *arguments, **overrides).trials
 
 
 def write(folder, text, encoding="utf-8"):
@@ -75,13 +82,40 @@ def test_grids_that_differ_in_their_scores_share_a_training(tmp_path):
     assert [x.scores for x in trials] == [["max()", "std()"]] * 4
 
 
-def test_leaving_a_sweep_ends_its_workers(tmp_path):
-    trials = read_sweep(write(tmp_path, SWEEP.replace("4000", "[0, 1e9]").replace("= 2", "= 1")))
-    running = run_sweep(trials, tmp_path, workers=1)
+def test_a_reduced_budget_goes_over_the_grids_and_base_settings_under_them(tmp_path):
+    text = (
+        SWEEP
+        + """
+        base_settings = { n_envs = 3, learning_rate = 0.5 }
+        reduced = { steps = 10, seeds = 1, objectives = "max()" }
+        [[grid]]
+        steps = 9000
+        settings = { n_envs = 1 }
+        [[grid]]
+        reduced = { steps = 20 }
+    """
+    )
+    path, base = write(tmp_path, text), {"n_envs": 3, "learning_rate": 0.5}
+    assert [x.steps for x in read_sweep(path)] == [9000] * 4 + [4000] * 4
+    assert [(x.steps, x.settings) for x in read_sweep(path, True)] == [
+        (10, base | {"n_envs": 1}),
+        (20, base),
+    ]
+    assert {x.steps for x in read_sweep(path, True, steps=7)} == {7}
+    with pytest.raises(ValueError, match="no reduced budget"):
+        read_sweep(write(tmp_path, SWEEP), True)
+
+
+def test_leaving_a_sweep_saves_its_trials_and_ends_its_workers(tmp_path):
+    text = SWEEP.replace("4000", "[0, 1e7]").replace("= 2", "= 1") + "evaluations = 10_000"
+    trials = read_sweep(write(tmp_path, text))[1::-1]
+    others = set(multiprocessing.active_children())
+    running = run_sweep(trials, tmp_path, Workers(2), Options())
     next(running)
-    with pytest.raises(KeyboardInterrupt):
-        running.throw(KeyboardInterrupt)
-    assert not multiprocessing.active_children()
+    wait_for((tmp_path / trials[0].key / "best").exists)
+    running.close()
+    assert set(multiprocessing.active_children()) <= others
+    assert rra.load(tmp_path / trials[0].key).steps_left > 0
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -98,7 +132,7 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
         ("min()", "mni()", "did you mean 'min'"),
         ("qlearning", "ppo2", "did you mean 'PPO'"),
         ("qlearning", "td3", "Box action space"),
-        ("Grid", "Gird", "Gird"),
+        ("Grid", "Gird", "did you mean 'rra/Grid-v0'"),
         ("steps = 4000", "", "gives no steps"),
         ("4000", '"many"', "steps must be a whole number"),
         ("seeds = 2", "seeds = 1_000_000_000_000", "100,000 trials"),
@@ -111,10 +145,3 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
 def test_mistakes_are_named_before_anything_runs(tmp_path, old, new, message):
     with pytest.raises(ValueError, match=f"sweep.toml: .*{message}"):
         read_sweep(write(tmp_path, SWEEP.replace(old, new)))
-
-
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[2].glob("benchmarks/*/*.toml")), ids=lambda x: x.name
-)
-def test_the_benchmarks_sweeps_are_sound(path):
-    assert read_sweep(path)

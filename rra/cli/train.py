@@ -1,0 +1,189 @@
+import itertools
+import re
+import shlex
+import time
+import tomllib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from rra.cli.hyperparameters import Hyperparameters
+from rra.cli.parsing import Flat, Steps, Unset
+from rra.cli.showing import bar, print_figures, print_json
+from rra.settings.checks import whole_number
+
+if TYPE_CHECKING:
+    from rra.agents import Agent, Progress
+    from rra.experiments.run import Run
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    env: Unset[str] = None
+    """Your environment, as MODULE:NAME. Code that a folder names is never run."""
+    objective: Unset[str] = None
+    """Your aggregator, likewise."""
+    network: Unset[str] = None
+    """Your network, likewise."""
+
+    def open(self, folder: Path) -> "Run":
+        from rra.experiments.run import Run
+
+        return Run(folder, Run.open(folder).plan.given(self.env, self.objective, self.network))
+
+
+@dataclass(frozen=True)
+class Keeping:
+    device: Unset[str] = None
+    """Where the networks live: cpu, by default, or cuda."""
+    tensorboard: bool = False
+    """Write the metrics for TensorBoard too."""
+    checkpoint_seconds: float = 30.0
+    """Between checkpoints, or more where saving would take over 5% of the time."""
+
+
+def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
+    arguments = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise ValueError(f"--env-args takes NAME=VALUE, not {pair!r}")
+        try:
+            spelt = text.lower() if text in ("True", "False") else text
+            arguments[name] = None if text == "None" else tomllib.loads(f"x = {spelt}")["x"]
+        except tomllib.TOMLDecodeError:
+            arguments[name] = text
+    return arguments
+
+
+def _new_folder(environment: str, learner: str) -> Path:
+    name = re.sub(r"-v\d+$", "", re.split("[:/]", environment)[-1])
+    folders = (Path("runs", f"{name}-{learner}-{number}".lower()) for number in itertools.count(1))
+    Path("runs").mkdir(exist_ok=True)
+    while True:
+        try:
+            (folder := next(folders)).mkdir()  # which claims it, against a run begun beside this
+        except FileExistsError:
+            continue
+        return folder
+
+
+def train(
+    env: Annotated[str, tyro.conf.arg(metavar="ENV")],
+    /,
+    algo: Annotated[Unset[str], tyro.conf.arg(aliases=["--learner"])] = None,
+    objective: Unset[str] = None,
+    steps: Steps = None,
+    seed: Unset[int] = None,
+    out: Unset[Path] = None,
+    overwrite: bool = False,
+    method: Unset[str] = None,
+    env_args: Annotated[Unset[tuple[str, ...]], tyro.conf.arg(metavar="NAME=VALUE ...")] = None,
+    network: Unset[str] = None,
+    episodes: Unset[int] = None,
+    evaluations: Unset[int] = None,
+    scores: Unset[tuple[str, ...]] = None,
+    json: bool = False,
+    keeping: Flat[Keeping] = Keeping(),
+    settings: Flat[Hyperparameters] = Hyperparameters(),
+) -> None:
+    """Train an agent, into a folder. Ctrl-C saves it for `rra resume`.
+
+    Args:
+        env: A Gymnasium id; your own, as MODULE:NAME; or a TOML file of these options.
+        algo: QLearning, DQN, A2C, PPO (the default), TD3 or SAC.
+        objective: Such as "max()", or your own, as MODULE:NAME. By default "dsum(0.99)".
+        steps: Of the environment. By default 100,000.
+        seed: Decides all that is random. By default 0.
+        out: The run's folder. By default a new one in runs/.
+        overwrite: Replace a run that is there.
+        method: auto (the default), suffix or episode.
+        env_args: For the environment, such as max_episode_steps=200.
+        network: Your function from a number of inputs to a torch module, as MODULE:NAME.
+        episodes: For the evaluation at the end. By default 100.
+        evaluations: Short ones on the way, which choose the best agent. By default 10.
+        scores: More objectives to score it on.
+        json: Print the result as JSON.
+        keeping: These change no result.
+        settings: An environment's preset goes over these defaults.
+    """
+    from rra.experiments.plan import Plan, read_plan
+    from rra.experiments.run import Run
+
+    given = asdict(read_plan(Path(env)) if env.lower().endswith(".toml") else Plan({"id": env}))
+    flags: dict[str, Any] = {
+        "learner": algo,
+        "objective": objective,
+        "steps": steps,
+        "seed": seed,
+        "method": method,
+    }
+    flags |= {"episodes": episodes, "evaluations": evaluations, "scores": scores and list(scores)}
+    chosen = asdict(settings) | {"network": network}
+    given |= {name: x for name, x in flags.items() if x is not None}
+    given["environment"] |= _arguments(env_args or ())
+    given["settings"] |= {name: x for name, x in chosen.items() if x is not None}
+    plan = Plan.of(**given)
+    agent = plan.make_agent(keeping.device)
+    run = Run(out or _new_folder(plan.environment["id"], plan.learner), plan)
+    with run.held():
+        run.make_room(overwrite)
+        _train(run, agent, keeping, json)
+
+
+def resume(
+    folder: Annotated[Path, tyro.conf.arg(metavar="DIR")],
+    /,
+    steps: Steps = None,
+    json: bool = False,
+    own: Flat[OwnCode] = OwnCode(),
+    keeping: Flat[Keeping] = Keeping(),
+) -> None:
+    """Go on with a run, from its latest checkpoint.
+
+    Args:
+        folder: Of the run.
+        steps: A larger total, to train on past the run's end.
+        json: Print the result as JSON.
+        own: If the run has any.
+        keeping: These change no result.
+    """
+    run = own.open(folder)
+    if steps is not None:
+        run = replace(run, plan=replace(run.plan, steps=whole_number("steps", steps, 0)))
+    with run.held():
+        agent = run.agent(keeping.device)
+        run.require_its_environment(agent)
+        if steps is not None and steps < agent.steps:
+            raise ValueError(
+                f"--steps is the run's total, and it has taken {agent.steps:,} already"
+            )
+        _train(run, agent, keeping, json)
+
+
+def _train(run: "Run", agent: "Agent[Any]", keeping: Keeping, json: bool) -> None:
+    from rra.experiments import training
+
+    shown_at, objective = 0.0, run.plan.objective
+
+    def watch(progress: "Progress") -> None:
+        nonlocal shown_at
+        if time.monotonic() > shown_at + 0.25:
+            value = f"{objective} = {progress.recent.value:.4g}" if progress.recent else ""
+            update(completed=progress.steps, description=value)
+            shown_at = time.monotonic()
+
+    own = [word for flag, path in run.plan.own.items() for word in (f"--{flag}", path)]
+    try:
+        with bar(run.plan.steps, agent.steps) as update:
+            result = training.train(run, agent, training.Options(**asdict(keeping)), watch)
+    except training.Stopped as stop:
+        command = shlex.join(["rra", "resume", str(run.folder), *own])
+        raise KeyboardInterrupt(f"{stop}. Go on with: {command}") from None
+    if json:
+        print_json({"folder": str(run.folder), "steps": agent.steps} | result)
+    else:
+        print_figures(objective, run.plan.episodes, result)
+        print(f"Trained for {agent.steps:,} steps in {result['seconds']:.0f} s, into {run.folder}.")

@@ -1,0 +1,77 @@
+"""A run's progress: a line of JSON at each hundredth of its steps, and TensorBoard on request."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from rra.agents import Evaluation
+
+METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+
+Row = dict[str, Any]
+
+
+def strict(value: Any) -> Any:
+    """With None for each number that JSON cannot spell."""
+    if isinstance(value, dict):
+        return {name: strict(x) for name, x in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(strict, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def figures_of(evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        "value": evaluation.value,
+        "interval": list(evaluation.interval),
+        "return": float(evaluation.returns.mean()),
+        "length": float(evaluation.lengths.mean()),
+    }
+
+
+def _lines(folder: Path) -> list[bytes]:
+    """A kill or a full disk may have cut the last one short."""
+    file = folder / METRICS
+    return file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+
+
+def read_metrics(folder: Path) -> list[Row]:
+    try:
+        return list(map(json.loads, _lines(folder)))
+    except ValueError as error:
+        raise ValueError(f"{folder / METRICS} is damaged: {error}") from None
+
+
+class Log:
+    """Goes on from `steps`. The rows after that tell of training that was lost."""
+
+    def __init__(self, folder: Path, steps: int) -> None:
+        rows = [row for row in read_metrics(folder) if row["steps"] <= steps]
+        self.last: Row = rows[-1] if rows else {"steps": 0, "seconds": 0.0}
+        self._board: Any = None
+        if (folder / TENSORBOARD).is_dir():
+            self._board = board_writer()(folder / TENSORBOARD, purge_step=steps + 1)
+        self._file = (folder / METRICS).open("ab")
+        self._file.truncate(sum(len(line) + 1 for line in _lines(folder)[: len(rows)]))
+
+    def write(self, row: Row) -> None:
+        self.last = row
+        self._file.write(json.dumps(strict(row)).encode() + b"\n")
+        self._file.flush()
+        for part in ("training", "evaluation") if self._board else ():
+            for name in ("value", "return", "length") if part in row else ():
+                self._board.add_scalar(f"{part}/{name}", row[part][name], row["steps"])
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+        self._file.close()
+
+
+def board_writer() -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise ValueError('TensorBoard needs `pip install "rra[tensorboard]"`') from None
+    return lambda folder, **options: SummaryWriter(str(folder), flush_secs=10, **options)

@@ -1,0 +1,51 @@
+"""A user's environment, objective or network, by a path: `envs:Maze` or `lab/envs.py:Maze`."""
+
+import importlib
+import re
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rra.settings.checks import advice
+
+_PATH = re.compile(r"(?P<module>[\w.]+|[^()]+\.py):(?P<name>[\w./-]+)")
+
+
+def is_path(text: Any) -> bool:
+    return isinstance(text, str) and bool(_PATH.fullmatch(text))
+
+
+def name_in(path: str) -> str:
+    return path.rpartition(":")[2]
+
+
+def module_of(path: str) -> ModuleType:
+    """Looks in the working directory too, as `python -m` does."""
+    name, folder = path.rpartition(":")[0], Path()
+    if name.endswith(".py"):
+        name, folder = Path(name).stem, Path(name).parent
+    if str(folder.resolve()) not in sys.path:
+        sys.path.insert(0, str(folder.resolve()))
+    importlib.invalidate_caches()
+    module, file = importlib.import_module(name), folder / f"{name}.py"
+    if file.exists() and not file.samefile(getattr(module, "__file__", None) or folder):
+        raise ValueError(f"rename {file}: a module called {name} is in use already")
+    return module
+
+
+def imported(path: str) -> Any:
+    module, name = module_of(path), name_in(path)
+    if not hasattr(module, name):
+        public = (x for x in vars(module) if not x.startswith("_"))
+        raise ValueError(f"{module.__name__} has no {name!r}; {advice(name, public)}")
+    return getattr(module, name)
+
+
+def source_of(path: str) -> Path | None:
+    """The file or package that another machine needs, unless it is installed."""
+    top = sys.modules[module_of(path).__name__.partition(".")[0]]
+    source = Path(next(iter(getattr(top, "__path__", [top.__file__]))))
+    installed = (sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib"))
+    return None if any(map(source.is_relative_to, installed)) else source

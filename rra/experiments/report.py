@@ -1,0 +1,90 @@
+"""Runs as one page. Those that differ only in their seed are taken together."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+from rra.experiments import charts
+from rra.experiments.findings import Findings, Group
+from rra.experiments.run import RUN, Run
+from rra.experiments.summary import labels_of, over_seeds, shared_and_varied
+from rra.pages import facts, page
+from rra.storage.folder import replace_file
+
+_MOST_SCATTERS = 24
+
+
+def _scores(groups: Sequence[Group]) -> str:
+    texts = [x for group in groups for x in (group.plan.objective, *group.plan.scores)]
+    objectives = list(dict.fromkeys([*texts, "total()"]))
+    table = [[group.score(text) for text in objectives] for group in groups]
+    best = [max((x.mean for x in column if x), default=None) for column in zip(*table, strict=True)]
+    lines = ["".join(f"<th>{escape(x)}</th>" for x in ("", "seeds", *objectives))]
+    for group, row in zip(groups, table, strict=True):
+        cells = f"<th>{escape(group.name)}</th><td>{len(group.seeds)}</td>"
+        for text, score, top in zip(objectives, row, best, strict=True):
+            marks = ["own"] * (text == group.plan.objective)
+            marks += ["best"] * (score is not None and score.mean == top and len(groups) > 1)
+            cells += f'<td class="{" ".join(marks)}">{score or ""}</td>'
+        lines.append(cells)
+    head, *body = (f"<tr>{line}</tr>" for line in lines)
+    rows = f"<thead>{head}</thead><tbody>{''.join(body)}</tbody>"
+    return f'<div class="table"><table>{rows}</table></div>'
+
+
+def _side_by_side(figures: dict[str, str | None]) -> str:
+    shown = (f"<div><h3>{escape(title)}</h3>{x}</div>" for title, x in figures.items() if x)
+    return f'<div class="charts">{"".join(shown)}</div>'
+
+
+def _section(name: str, groups: Sequence[Group]) -> str:
+    objectives = defaultdict(list)
+    for group in groups:
+        objectives[group.plan.objective].append(group)
+    figures: dict[str, str | None] = {}
+    for text, alike in objectives.items():
+        figures[f"{text} during training"] = charts.curves(alike, "value")
+        figures[f"{text} on each episode of the last evaluation"] = charts.distributions(alike)
+    figures["The plain return during training"] = charts.curves(groups, "return")
+    figures["The length of an episode"] = charts.curves(groups, "length")
+    scatters = {group.name: charts.alignment(group) for group in groups[:_MOST_SCATTERS]}
+    return f"""<h2>{escape(name)}: every agent on every objective</h2>
+<p>Each agent's own objective is shaded, and a column's best is bold. A ± is half of a 95% interval
+over the seeds.</p>{_scores(groups)}
+<h2>{escape(name)}: learning</h2>
+<p>A solid line is the deterministic policy in evaluations, and a dotted one the exploring policy in
+training. A band is a 95% interval over the seeds, or for one seed over its episodes.</p>
+{_side_by_side(figures)}
+<h2>{escape(name)}: alignment</h2>
+<p>Each point is an episode. Where the points do not rise from left to right, the objective ranks
+episodes otherwise than their totals do.</p>{_side_by_side(scatters)}"""
+
+
+def write_report(runs: Sequence[Run], title: str, path: Path) -> None:
+    findings = [Findings.of(run) for run in runs]
+    grouped = over_seeds((each.run.plan, each) for each in findings)
+    environments = defaultdict(list)
+    for plan, seeds in grouped:
+        environments[labels_of(plan)["environment"]].append((plan, seeds))
+    unfinished = sum(each.result is None for each in findings)
+    body = f"<p>{len(runs):,} run{'s' * (len(runs) > 1)}"
+    body += (
+        f", {unfinished:,} with no result yet: each is scored as it was last saved.</p>"
+        if unfinished
+        else ".</p>"
+    )
+    for name, members in environments.items():
+        _, varied = shared_and_varied([labels_of(plan) for plan, _ in members])
+        groups = [
+            Group.of(plan, seeds, varied, place) for place, (plan, seeds) in enumerate(members)
+        ]
+        body += _section(name, groups)
+    shared, _ = shared_and_varied([labels_of(plan) for plan, _ in grouped])
+    record = runs[0].record(RUN)
+    about = shared | (
+        record.get("settings", {}) | {"seed": runs[0].plan.seed} if len(runs) == 1 else {}
+    )
+    about |= {f"{name} version": x for name, x in record.get("versions", {}).items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, page(title, f"{body}<h2>Settings</h2>{facts(about)}"))

@@ -1,0 +1,42 @@
+"""The TOML that users write."""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from rra.settings.checks import one_of
+
+MOST_BYTES = 10_000_000
+
+Table = dict[str, Any]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Table]:
+    """The file's table. Any error within names the file."""
+    if path.stat().st_size > MOST_BYTES:
+        raise ValueError(f"{path} has more than {MOST_BYTES:,} bytes")
+    try:
+        yield tomllib.loads(str(from_bytes(path.read_bytes()).best() or ""))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path}: {error}") from error
+    except Exception as error:  # an environment may raise anything at its arguments
+        raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
+
+
+def keyed(table: Any, known: Iterable[str], what: str = "key") -> Table:
+    """With each key as it is spelt among the `known`."""
+    if not isinstance(table, dict):
+        raise ValueError(f"expected a table of {what}s, not {table!r}")
+    names = [one_of(name, known, what) for name in table]
+    for name in (x for x in names if names.count(x) > 1):
+        raise ValueError(f"{name} is given twice")
+    return dict(zip(names, table.values(), strict=True))
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

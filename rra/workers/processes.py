@@ -1,0 +1,89 @@
+"""Jobs in local processes. Unlike multiprocessing, loky asks no `__main__` guard."""
+
+import contextlib
+import os
+import signal
+from collections import Counter, deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from rra.workers.jobs import RETRIES, Job, Outcomes
+
+_IDLE_SECONDS, _SECONDS_TO_SAVE = 300, 20
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class _Process:
+    """A pool of one, since a pool that loses a process fails all its jobs."""
+
+    def __init__(self) -> None:
+        from loky import ProcessPoolExecutor
+
+        self._pool = ProcessPoolExecutor(
+            1,
+            timeout=_IDLE_SECONDS,
+            initializer=signal.signal,
+            initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the parent to handle
+            env=_ONE_THREAD,
+        )
+
+    def start(self, job: Job) -> "Future[Any]":
+        self._id = self._pool.submit(os.getpid)
+        future: Future[Any] = self._pool.submit(job.work)
+        return future
+
+    def ask_to_stop(self) -> bool:
+        """Gives its job the chance to save, if that has begun."""
+        if begun := self._id.done() and not self._id.exception():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._id.result(), signal.SIGTERM)
+        return begun
+
+    def end(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
+_kept: list[_Process] = []
+
+
+def in_processes(jobs: Sequence[Job], count: int | None, reuse: bool) -> Outcomes:
+    from loky import BrokenProcessPool, cpu_count
+
+    waiting, losses, count = deque(range(len(jobs))), Counter[int](), count or cpu_count()
+    running: dict[Future[Any], tuple[int, _Process]] = {}
+    idle = _kept if reuse else []
+    try:
+        while waiting or running:
+            while waiting and len(running) < count:
+                process = idle.pop() if idle else _Process()
+                with contextlib.suppress(BrokenProcessPool):  # it was lost while idle
+                    running[process.start(jobs[waiting[0]])] = waiting[0], process
+                    waiting.popleft()
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                (index, process), error = running.pop(future), future.exception()
+                if not isinstance(error, BrokenProcessPool | KeyboardInterrupt):
+                    idle.append(process)
+                    yield index, error or future.result()
+                    continue
+                process.end()
+                losses[index] += 1
+                if losses[index] <= RETRIES:
+                    waiting.appendleft(index)
+                else:
+                    yield (
+                        index,
+                        RuntimeError(f"its process was lost {losses[index]} times: {error}"),
+                    )
+    finally:
+        _stop(running, [] if reuse else idle)
+
+
+def _stop(running: dict["Future[Any]", tuple[int, _Process]], idle: list[_Process]) -> None:
+    busy = [process for _, process in running.values()]
+    try:
+        asked = [future for future, (_, process) in running.items() if process.ask_to_stop()]
+        wait(asked, _SECONDS_TO_SAVE)
+    finally:
+        for process in (*busy, *idle):
+            process.end()
