@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
+from rra.settings.checks import advice
+
 T = TypeVar("T")
 
 Flat = Annotated[T, tyro.conf.OmitArgPrefixes]
@@ -18,14 +20,18 @@ Unset = Annotated[T | None, tyro.conf.DisallowNone, tyro.conf.arg(help_behavior_
 Steps = Annotated[Unset[float], tyro.conf.arg(metavar="INT")]
 """So that 1e6 will do."""
 
-_BOX = str.maketrans(dict.fromkeys("│╭╮╰╯", " "))
+_FRAME, _RULE = re.compile(r"\x1b\[[\d;]*m|│"), re.compile(r"╭.*?╮|[─-]{5,}")
+_FLAG = re.compile(r"--(?!no-)\w[\w-]*\w")
 
 
-def _complaint(box: str) -> str:
-    _, *lines = re.sub(r"\x1b\[[\d;]*m", "", box).translate(_BOX).splitlines() or [""]
-    cause, *others = " ".join(" ".join(lines).split()).split("──")
-    close = re.search(r"Perhaps you meant: (--[\w-]+)", " ".join(others))
-    return cause.strip() + (f"; did you mean {close[1]}?" if close else "")
+def _complaint(box: str, usage: Callable[[], str]) -> str:
+    _title, cause, *_ = *_RULE.split(" ".join(_FRAME.sub(" ", box).split()), 2), ""
+    cause = cause.strip()
+    if flag := re.match(r"Unrecognized options: (--[\w-]+)", cause):
+        if flag[1] == "--gamma":
+            return 'the discount is part of the objective, as in --objective "dsum(0.99)"'
+        return f"unknown option {flag[1]}; {advice(flag[1], re.findall(_FLAG, usage()))}"
+    return re.sub("no type matching .*>: ", "", cause) + "; see --help"
 
 
 def parse(command: Callable[..., None], name: str, arguments: Sequence[str]) -> Callable[[], None]:
@@ -35,15 +41,18 @@ def parse(command: Callable[..., None], name: str, arguments: Sequence[str]) -> 
     def ready(*given: Any, **options: Any) -> Callable[[], None]:
         return functools.partial(command, *given, **options)
 
+    def usage() -> str:
+        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+            tyro.cli(ready, args=["--help"])
+        return text.getvalue()
+
     try:
         with contextlib.redirect_stderr(io.StringIO()) as printed:
             return tyro.cli(ready, prog=f"rra {name}", args=arguments)
     except SystemExit as stop:
         if not stop.code:
             raise
-        complaint = _complaint(printed.getvalue())
-        advice = "" if complaint.endswith("?") else f"; see rra {name} --help"
-        raise ValueError(complaint + advice) from None
+        raise ValueError(_complaint(printed.getvalue(), usage)) from None
 
 
 def as_flags(table: dict[str, Any], positional: str) -> list[str]:

@@ -26,11 +26,9 @@ def _letters(name: Any) -> str:
 def advice(given: Any, known: Iterable[str]) -> str:
     names = {_letters(name): name for name in known}
     close = difflib.get_close_matches(_letters(given), names, n=1)
-    return (
-        f"did you mean {names[close[0]]!r}?"
-        if close
-        else f"choose from {', '.join(names.values())}"
-    )
+    if close:
+        return f"did you mean {names[close[0]]!r}?"
+    return f"choose from {', '.join(names.values())}"
 
 
 def one_of(given: Any, known: Iterable[str], what: str) -> str:
