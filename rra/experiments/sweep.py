@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,35 +55,31 @@ def _grid(table: Table, room: int) -> Iterator[Plan]:
         yield from (replace(plan, seed=seed) for seed in seeds)
 
 
-def _at_budget(table: Table, reduced: bool, known: Iterable[str] | None) -> tuple[Table, Table]:
-    """The table, and what is to be laid over it."""
-    table = dict(table)
-    smaller = table.pop("reduced", {})
-    return table, (keyed(smaller, known or smaller) if reduced else {})
+def _layers(given: Any, known: Collection[str] | None, reduced: bool) -> tuple[Table, Table]:
+    """The table, and what its budget lays over it. With no `known` keys, any will do."""
+
+    def spelt(table: Any, *more: str) -> Table:
+        return keyed(table, [*known, *more] if known else [*map(str.lower, table)])
+
+    table = spelt(given, "reduced")
+    smaller = spelt(table.pop("reduced", {}))
+    return table, smaller if reduced else {}
 
 
 def read_sweep(path: Path, reduced: bool = False, **overrides: Any) -> Sweep:
     """Every combination of the file's lists, for each `[[grid]]` laid over the top level."""
     with reading(path) as whole:
-        top = keyed(whole, [*_KEYS, "reduced", "grid", "backtest"])
-        if reduced and not any(
-            "reduced" in map(str.lower, x)
-            for x in (top, *listed(top.get("grid", [])), *listed(top.get("backtest", [])))
-        ):
+        top, smaller = _layers(whole, [*_KEYS, "grid", "backtest"], reduced)
+        backtests = [_layers(x, None, reduced) for x in listed(top.pop("backtest", []))]
+        given = top.pop("grid", None) or ({} if top or not backtests else [])
+        grids = [_layers(x, _KEYS, reduced) for x in listed(given)]
+        if reduced and not smaller and not any(own for _, own in grids + backtests):
             raise ValueError("it has no reduced budget")
-        backtests = []
-        for given in listed(top.pop("backtest", [])):
-            table, smaller = _at_budget(keyed(given, map(str.lower, given)), reduced, None)
-            backtests.append(table | smaller | overrides)
-        grids = listed(top.pop("grid", None) or ([] if backtests else {}))
-        top, top_smaller = _at_budget(top, reduced, _KEYS)
         trials: dict[str, Plan] = {}
-        for given in grids:
-            grid, smaller = _at_budget(keyed(given, [*_KEYS, "reduced"]), reduced, _KEYS)
-            table = top | grid | top_smaller | smaller | overrides
-            for trial in _grid(table, MOST_TRIALS - len(trials)):
+        for grid, own in grids:
+            for trial in _grid(top | grid | smaller | own | overrides, MOST_TRIALS - len(trials)):
                 twin = trials.get(trial.key, trial)  # one training serves all who ask for it
                 scores = list(dict.fromkeys(twin.scores + trial.scores))
                 episodes = max(twin.episodes, trial.episodes)
                 trials[trial.key] = replace(trial, scores=scores, episodes=episodes)
-        return Sweep(list(trials.values()), backtests)
+        return Sweep(list(trials.values()), [table | own | overrides for table, own in backtests])

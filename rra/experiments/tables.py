@@ -1,7 +1,7 @@
 """The TOML that users write."""
 
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ def reading(path: Path) -> Iterator[Table]:
         raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
 
 
-def keyed(table: Any, known: Iterable[str], what: str = "key") -> Table:
+def keyed(table: Any, known: Collection[str], what: str = "key") -> Table:
     """With each key as it is spelt among the `known`."""
     if not isinstance(table, dict):
         raise ValueError(f"expected a table of {what}s, not {table!r}")
