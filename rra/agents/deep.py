@@ -196,7 +196,7 @@ class DeepAgent(Agent[S]):
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = prefixed("networks", self.networks.state_dict()) | prefixed(
-            "normalizer", self.normalizer.seen | {"shown": self.normalizer.shown}
+            "normalizer", self.normalizer.seen
         )
         for each in self._optimizers:
             tensors |= prefixed(f"optimizer.{each.name}", each.state)
@@ -209,7 +209,6 @@ class DeepAgent(Agent[S]):
             raise ValueError(f"the saved weights do not fit this network: {error}") from None
         for name, held in self.normalizer.seen.items():
             held.copy_(tensors[f"normalizer.{name}"])
-        self.normalizer.shown[:] = tensors.get("normalizer.shown", 1)
         self.normalizer.refresh()
         for each in self._optimizers:
             for name, saved in under(f"optimizer.{each.name}", tensors).items():

@@ -18,8 +18,6 @@ class Normalizer:
         names = "mean", "squares", "largest"
         self.seen = {"count": zeros.sum(), **{name: zeros.clone() for name in names}}
         """`squares` is the sum of squared distances from the mean."""
-        self.shown = zeros.float() + 1
-        """Of each input, from 0, which hides it, to 1."""
         self._shift, self._factor = zeros.float(), zeros.float()
         self._clip = torch.where(self._scalings == Scaling.NONE, math.inf, _CLIP).float()
         self.refresh()
@@ -47,4 +45,4 @@ class Normalizer:
         by_largest = largest / 2 * (self._scalings == Scaling.BY_LARGEST)
         size = torch.where(standardised, spread, by_largest)
         self._shift.copy_(mean * standardised)
-        self._factor.copy_(self.shown / torch.where(size > 1e-30, size, 1))
+        self._factor.copy_(1 / torch.where(size > 1e-30, size, 1))

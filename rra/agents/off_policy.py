@@ -19,7 +19,6 @@ from rra.storage.nesting import Nest
 from rra_kernels.capture import forget
 
 _MOST_IMPATIENCE = 0.1
-_REVEALING = 0.3  # of the blind start, at its end
 _REFRESH_PERIOD = 64  # updates
 
 
@@ -51,10 +50,6 @@ class OffPolicyAgent(DeepAgent[S]):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.calibrator = self._calibrator() if self.settings.calibrate else None
-        first = self.normalizer.size - len(self.method.scalings)
-        self._clocks = slice(first, first + self.method.clocks)
-        self.normalizer.shown[self._clocks] = not self.settings.blind_start
-        self.normalizer.refresh()
 
     def _calibrator(self) -> Calibrator:
         gamma, settings = max(self.method.discounts), self.settings
@@ -179,16 +174,8 @@ class OffPolicyAgent(DeepAgent[S]):
             self._idle_steps += idle_steps
             self._update(windows)
 
-    def _reveal(self) -> None:
-        """A critic that sees the time blames an early end on that, and not on the actions."""
-        if self.method.clocks and (blind := self.settings.blind_start * self._last_step):
-            share = (self.steps / blind - 1) / _REVEALING + 1
-            self.normalizer.shown[self._clocks].clamp_(min=min(share, 1))
-            self.normalizer.refresh()
-
     def _refresh(self) -> None:
         self.method.refresh(self._tracker)
-        self._reveal()
         # Where a gain can always be had later, no action looks better than another.
         impatience = round(_MOST_IMPATIENCE * self._easing, 2)
         if impatience != self.method.impatience:

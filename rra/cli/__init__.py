@@ -1,6 +1,7 @@
 """The `rra` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import os
+import signal
 import sys
 import sysconfig
 import traceback
@@ -47,6 +48,7 @@ def _one_line(error: Exception) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are ended
     try:
         if name in ("-h", "--help"):
             about = "Reinforcement learning for the objective that you really have."
@@ -56,9 +58,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         name = one_of(name, COMMANDS, "command")
         parse(COMMANDS[name], name, rest)()
     except KeyboardInterrupt as stop:
-        print(f"rra: stopped{f', and {stop}' if stop.args else ''}", file=sys.stderr)
+        print(f"rra: stopped{f', and {stop}' if str(stop) else ''}", file=sys.stderr)
         sys.exit(130)
     except Exception as error:
         if os.environ.get("RRA_TRACEBACK"):
             raise
         sys.exit(f"rra: {_one_line(error)}")
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -113,12 +113,11 @@ def run(out: Path, *arguments: Any, json: bool = False, **options: Any) -> None:
         options["progress"] = lambda done, total: update(completed=done, total=total)
         result = finance.backtest(*arguments, **options)
     result.save(out, overwrite=True)
-    print_backtest(result, out, json)
-
-
-def print_backtest(result: "Backtest", out: Path, json: bool) -> None:
     if json:
-        metrics = result.comparison.to_dict()
-        print_json({"folder": str(out), "metrics": metrics, "verdict": str(result.edge)})
+        print_json(summary_of(result, out))
     else:
         print(result, f"Wrote {out / REPORT}, and the CSV files beside it.", sep="\n")
+
+
+def summary_of(result: "Backtest", out: Path) -> dict[str, Any]:
+    return {"folder": str(out), "metrics": result.comparison.to_dict(), "verdict": str(result.edge)}

@@ -34,11 +34,13 @@ def _complaint(box: str, usage: Callable[[], str]) -> str:
     return re.sub("no type matching .*>: ", "", cause) + "; see --help"
 
 
-def parse(command: Callable[..., None], name: str, arguments: Sequence[str]) -> Callable[[], None]:
+def parse(
+    command: Callable[..., None], name: str, arguments: Sequence[str]
+) -> "functools.partial[None]":
     """The command with its arguments, ready to call."""
 
     @functools.wraps(command)
-    def ready(*given: Any, **options: Any) -> Callable[[], None]:
+    def ready(*given: Any, **options: Any) -> "functools.partial[None]":
         return functools.partial(command, *given, **options)
 
     def usage() -> str:
@@ -53,15 +55,3 @@ def parse(command: Callable[..., None], name: str, arguments: Sequence[str]) -> 
         if not stop.code:
             raise
         raise ValueError(_complaint(printed.getvalue(), usage)) from None
-
-
-def as_flags(table: dict[str, Any], positional: str) -> list[str]:
-    """A TOML table, as it would be typed."""
-    words: list[str] = []
-    for name, value in sorted(table.items(), key=lambda pair: pair[0] != positional):
-        if isinstance(value, bool):
-            words.append(f"--{'' if value else 'no-'}{name}")
-        else:
-            words += [f"--{name}"] * (name != positional)
-            words += map(str, value if isinstance(value, list) else [value])
-    return words

@@ -27,6 +27,9 @@ def report(
     if not folders:
         raise ValueError("give the folder of a run or a sweep")
     runs = {run.folder.resolve(): run for folder in folders for run in Run.all_in(folder)}
+    if not runs:
+        own = f"; a backtest has its own {REPORT}" * (folders[0] / REPORT).exists()
+        raise ValueError(f"{folders[0]} holds no run{own}")
     path = out or folders[0] / REPORT
     write_report(list(runs.values()), ", ".join(x.resolve().name for x in folders), path)
     print_json({"report": str(path)}) if json else print(f"Wrote {path}.")

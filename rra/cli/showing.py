@@ -38,4 +38,4 @@ def print_figures(objective: str, episodes: int, figures: dict[str, Any]) -> Non
     print(f"{objective} = {value:.5g}{interval}, on {episodes:,} episode{'s' * (episodes > 1)}")
     for name, score in figures["scores"].items():
         print(f"{name} = {score:.5g}")
-    print(f"mean return {figures['return']:.5g}, mean length {figures['length']:.5g}")
+    print(", ".join(f"mean {x} {figures[x]:.5g}" for x in ("return", "length") if x in figures))

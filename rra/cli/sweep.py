@@ -1,17 +1,16 @@
-import hashlib
 import sys
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
-from rra.cli.backtest import backtest
-from rra.cli.parsing import Flat, Steps, Unset, as_flags, parse
+from rra.cli.backtest import summary_of
+from rra.cli.backtest_tables import prepared
+from rra.cli.parsing import Flat, Steps, Unset
 from rra.cli.showing import bar, print_json
-from rra.cli.train import Keeping
+from rra.experiments.options import Options
 from rra.settings.checks import whole_number
 from rra.workers import Workers
 
@@ -25,7 +24,7 @@ def sweep(
     seeds: Unset[int] = None,
     json: bool = False,
     where: Flat[Workers] = Workers(),
-    keeping: Flat[Keeping] = Keeping(),
+    keeping: Flat[Options] = Options(),
 ) -> None:
     """Train and evaluate every combination in a TOML file, skipping the trials that are finished.
 
@@ -44,56 +43,49 @@ def sweep(
     from rra.experiments.runner import run_sweep
     from rra.experiments.summary import labels_of, markdown, summarise
     from rra.experiments.sweep import read_sweep
-    from rra.experiments.training import Options
     from rra.pages import REPORT
 
     given = {"steps": steps, "seeds": seeds}
     overrides = {name: whole_number(name, x, 0) for name, x in given.items() if x is not None}
     trials, tables = read_sweep(file, reduced, **overrides)
     out = out or Path("runs", file.stem + "-reduced" * reduced)
-    shared = asdict(where) | {"device": keeping.device, "json": json or None}
-    backtests = [_backtest(table, out, shared) for table in tables]
-    results, failures = {}, []
-    outcomes = run_sweep(trials, out, where, Options(**asdict(keeping)))
-    with bar(len(trials)) as update, closing(outcomes):
+    if Run.is_in(out) or (out / "backtest.json").exists():
+        raise FileExistsError(f"{out} is a run or a backtest: give the sweep a folder of its own")
+    backtests = [
+        prepared(table, asdict(where) | {"device": keeping.device}, out) for table in tables
+    ]
+    results, tested, failures = {}, {}, []
+
+    def fail(labels: dict[str, str], error: BaseException) -> None:
+        failures.append(labels | {"error": f"{type(error).__name__}: {error}"})
+        print("failed:", ", ".join(f"{k}: {x}" for k, x in failures[-1].items()), file=sys.stderr)
+
+    with bar(len(trials)) as update, closing(run_sweep(trials, out, where, keeping)) as outcomes:
         for trial, outcome in outcomes:
             if isinstance(outcome, BaseException):
-                cause = f"{type(outcome).__name__}: {outcome}"
-                failures.append(labels_of(trial) | {"seed": str(trial.seed), "error": cause})
-                print("failed:", *(f"{k}: {x}," for k, x in failures[-1].items()), file=sys.stderr)
+                fail(labels_of(trial) | {"seed": str(trial.seed)}, outcome)
             else:
                 results[trial.key] = outcome
             update(advance=1)
+    for number, (folder, work) in enumerate(backtests, 1):
+        try:
+            tested[folder] = work()
+        except Exception as error:
+            fail({"backtest": str(number)}, error)
     finished = [trial for trial in trials if trial.key in results]
     rows = summarise((trial, results[trial.key]) for trial in finished)
-    if json and trials:
+    if json:
         table = [
             row._asdict() | {"figures": {k: x._asdict() for k, x in row.figures.items()}}
             for row in rows
         ]
-        print_json({"folder": str(out), "rows": table, "failures": failures})
-    elif rows:
-        print(markdown(rows))
+        summaries = [summary_of(result, folder) for folder, result in tested.items()]
+        print_json(
+            {"folder": str(out), "rows": table, "backtests": summaries, "failures": failures}
+        )
+    else:
+        print(markdown(rows), *(f"{folder}\n{x}" for folder, x in tested.items()), sep="\n")
     if finished:
         write_report([Run(out / trial.key, trial) for trial in finished], file.stem, out / REPORT)
-    for each in backtests:
-        each()
     if failures:
-        raise ValueError(f"{len(failures)} of {len(trials)} trials failed")
-
-
-def _backtest(table: dict[str, Any], out: Path, shared: dict[str, Any]) -> Callable[[], None]:
-    """Its flags are checked now. One that is finished is only printed."""
-    from rra.cli.backtest import print_backtest
-    from rra.finance import load
-    from rra.pages import REPORT
-
-    folder = (
-        out / f"backtest-{hashlib.sha256(repr(sorted(table.items())).encode()).hexdigest()[:12]}"
-    )
-    if (folder / REPORT).exists():
-        return lambda: print_backtest(load(folder), folder, bool(shared["json"]))
-    flags = table | {name: x for name, x in shared.items() if x is not None}
-    return parse(
-        backtest, "backtest", as_flags(flags | {"out": folder, "overwrite": True}, "files")
-    )
+        raise ValueError(f"{len(failures)} of {len(trials) + len(tables)} trials failed")

@@ -3,45 +3,23 @@ import re
 import shlex
 import time
 import tomllib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
 from rra.cli.hyperparameters import Hyperparameters
+from rra.cli.own_code import OwnCode
 from rra.cli.parsing import Flat, Steps, Unset
 from rra.cli.showing import bar, print_figures, print_json
+from rra.experiments.options import Options
+from rra.experiments.own_code import is_path
 from rra.settings.checks import whole_number
 
 if TYPE_CHECKING:
     from rra.agents import Agent, Progress
     from rra.experiments.run import Run
-
-
-@dataclass(frozen=True)
-class OwnCode:
-    env: Unset[str] = None
-    """Your environment, as MODULE:NAME. Code that a folder names is never run."""
-    objective: Unset[str] = None
-    """Your aggregator, likewise."""
-    network: Unset[str] = None
-    """Your network, likewise."""
-
-    def open(self, folder: Path) -> "Run":
-        from rra.experiments.run import Run
-
-        return Run(folder, Run.open(folder).plan.given(self.env, self.objective, self.network))
-
-
-@dataclass(frozen=True)
-class Keeping:
-    device: Unset[str] = None
-    """Where the networks live: cpu, by default, or cuda."""
-    tensorboard: bool = False
-    """Write the metrics for TensorBoard too."""
-    checkpoint_seconds: float = 30.0
-    """Between checkpoints, or more where saving would take over 5% of the time."""
 
 
 def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -86,7 +64,7 @@ def train(
     evaluations: Unset[int] = None,
     scores: Unset[tuple[str, ...]] = None,
     json: bool = False,
-    keeping: Flat[Keeping] = Keeping(),
+    keeping: Flat[Options] = Options(),
     settings: Flat[Hyperparameters] = Hyperparameters(),
 ) -> None:
     """Train an agent, into a folder. Ctrl-C saves it for `rra resume`.
@@ -109,7 +87,8 @@ def train(
         keeping: These change no result.
         settings: An environment's preset goes over these defaults.
     """
-    from rra.experiments.plan import Plan, read_plan
+    from rra.experiments.metrics import board_writer
+    from rra.experiments.plan import Plan, environment_of, read_plan
     from rra.experiments.run import Run
 
     given = asdict(read_plan(Path(env)) if env.lower().endswith(".toml") else Plan({"id": env}))
@@ -123,10 +102,12 @@ def train(
     flags |= {"episodes": episodes, "evaluations": evaluations, "scores": scores and list(scores)}
     chosen = asdict(settings) | {"network": network}
     given |= {name: x for name, x in flags.items() if x is not None}
-    given["environment"] |= _arguments(env_args or ())
+    given["environment"] = environment_of(given["environment"], _arguments(env_args or ()))
     given["settings"] |= {name: x for name, x in chosen.items() if x is not None}
     plan = Plan.of(**given)
     agent = plan.make_agent(keeping.device)
+    if keeping.tensorboard:
+        board_writer()  # all that can be refused comes before an old run is removed
     run = Run(out or _new_folder(plan.environment["id"], plan.learner), plan)
     with run.held():
         run.make_room(overwrite)
@@ -139,7 +120,7 @@ def resume(
     steps: Steps = None,
     json: bool = False,
     own: Flat[OwnCode] = OwnCode(),
-    keeping: Flat[Keeping] = Keeping(),
+    keeping: Flat[Options] = Options(),
 ) -> None:
     """Go on with a run, from its latest checkpoint.
 
@@ -147,23 +128,24 @@ def resume(
         folder: Of the run.
         steps: A larger total, to train on past the run's end.
         json: Print the result as JSON.
-        own: If the run has any.
+        own: For a run with code of your own.
         keeping: These change no result.
     """
+    from rra.experiments.run import Run
+
+    stored = Run.open(folder)
+    if (result := stored.result()) and steps in (None, stored.plan.steps) and not own.scores:
+        return _print(stored, result, json)
     run = own.open(folder)
     if steps is not None:
         run = replace(run, plan=replace(run.plan, steps=whole_number("steps", steps, 0)))
     with run.held():
         agent = run.agent(keeping.device)
         run.require_its_environment(agent)
-        if steps is not None and steps < agent.steps:
-            raise ValueError(
-                f"--steps is the run's total, and it has taken {agent.steps:,} already"
-            )
-        _train(run, agent, keeping, json)
+        return _train(run, agent, keeping, json)
 
 
-def _train(run: "Run", agent: "Agent[Any]", keeping: Keeping, json: bool) -> None:
+def _train(run: "Run", agent: "Agent[Any]", keeping: Options, json: bool) -> None:
     from rra.experiments import training
 
     shown_at, objective = 0.0, run.plan.objective
@@ -176,14 +158,22 @@ def _train(run: "Run", agent: "Agent[Any]", keeping: Keeping, json: bool) -> Non
             shown_at = time.monotonic()
 
     own = [word for flag, path in run.plan.own.items() for word in (f"--{flag}", path)]
+    own += ["--device", keeping.device] if keeping.device else []
+    own += ["--scores", *run.plan.scores] if any(map(is_path, run.plan.scores)) else []
     try:
         with bar(run.plan.steps, agent.steps) as update:
-            result = training.train(run, agent, training.Options(**asdict(keeping)), watch)
+            result = training.train(run, agent, keeping, watch)
     except training.Stopped as stop:
         command = shlex.join(["rra", "resume", str(run.folder), *own])
         raise KeyboardInterrupt(f"{stop}. Go on with: {command}") from None
+    _print(run, result, json)
+
+
+def _print(run: "Run", result: dict[str, Any], json: bool) -> None:
     if json:
-        print_json({"folder": str(run.folder), "steps": agent.steps} | result)
+        print_json({"folder": str(run.folder), "steps": run.plan.steps} | result)
     else:
-        print_figures(objective, run.plan.episodes, result)
-        print(f"Trained for {agent.steps:,} steps in {result['seconds']:.0f} s, into {run.folder}.")
+        print_figures(run.plan.objective, run.plan.episodes, result)
+        print(
+            f"{run.folder} has trained for {run.plan.steps:,} steps, in {result['seconds']:.0f} s."
+        )

@@ -35,7 +35,7 @@ class Findings:
         """A run that has kept no episodes plays some, if it needs no code of the user's."""
         played = run.episodes()
         if not played and not run.plan.own:
-            with suppress(FileNotFoundError):  # it has saved no agent yet
+            with suppress(OSError, ValueError):  # as for an episode that never ends
                 evaluation = run.plan.load_agent(run.folder, "cpu").evaluate(_FRESH_EPISODES)
                 played = list(evaluation.episodes), evaluation.values
         return cls(run, read_metrics(run.folder), run.result(), *played or ([], np.zeros(0)))

@@ -1,6 +1,6 @@
 """A user's environment, objective or network, by a path: `envs:Maze` or `lab/envs.py:Maze`."""
 
-import importlib
+import importlib.util
 import re
 import sys
 import sysconfig
@@ -25,6 +25,8 @@ def module_of(path: str) -> ModuleType:
     """Looks in the working directory too, as `python -m` does."""
     name, folder = path.rpartition(":")[0], Path()
     if name.endswith(".py"):
+        if not Path(name).exists() and not importlib.util.find_spec(Path(name).stem):
+            raise FileNotFoundError(f"there is no file {name}")
         name, folder = Path(name).stem, Path(name).parent
     if str(folder.resolve()) not in sys.path:
         sys.path.insert(0, str(folder.resolve()))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +12,9 @@ import gymnasium
 from rra.agents import LEARNERS, Agent, QLearning, load
 from rra.agents.evaluation import require_estimable
 from rra.algebra import Aggregator, as_objective, parse
-from rra.experiments import own_code
+from rra.experiments import environments, own_code
 from rra.experiments.tables import keyed, listed, reading
-from rra.settings.checks import advice, one_of, whole_number
+from rra.settings.checks import one_of, whole_number
 from rra.settings.learners import SETTINGS
 
 _NOT_SETTINGS = "network", "device", "compiled"
@@ -33,18 +33,25 @@ def _spelt(text: Any) -> str:
     return text if own_code.is_path(text) else str(objective)
 
 
-def _environment(given: Any) -> dict[str, Any]:
-    environment = {"id": given} if isinstance(given, str) else given
+def environment_of(given: Any, arguments: Any = None) -> dict[str, Any]:
+    """A date among its arguments stays the text that it was written as."""
+    environment, arguments = {"id": given} if isinstance(given, str) else given, arguments or {}
     if not isinstance(environment, dict) or not isinstance(environment.get("id"), str):
         raise ValueError(
             f'an environment must be an id, or a table such as {{ id = "...", ... }}, not {given!r}'
         )
-    return environment
+    if not isinstance(arguments, dict):
+        raise ValueError(f"env_args must be a table, as in {{ size = 3 }}, not {arguments!r}")
+    for name in arguments.keys() & {"id", "name"}:
+        raise ValueError(f"no argument may be called {name}: pass it in a function of your own")
+    return dict(json.loads(json.dumps(environment | arguments, default=str)))
 
 
-def _limited(make: Callable[..., Any], max_episode_steps: int = -1, **arguments: Any) -> Any:
-    env = make(**arguments)
-    return gymnasium.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps > 0 else env
+def settings_of(learner: str, given: Any) -> dict[str, Any]:
+    if isinstance(given, dict) and "gamma" in given:
+        raise ValueError(f'the discount is part of the objective: give "dsum({given["gamma"]})"')
+    known = [each.name for each in fields(SETTINGS[learner])]
+    return keyed(given, [*known, *_NOT_SETTINGS * (learner != "QLearning")], f"{learner} setting")
 
 
 @dataclass(frozen=True)
@@ -70,18 +77,13 @@ class Plan:
         """From values as a user wrote them. Only `make_agent` finds all the mistakes."""
         plan = cls(**given)
         learner = one_of(plan.learner, LEARNERS, "learner")
-        if isinstance(plan.settings, dict) and "gamma" in plan.settings:
-            gamma = plan.settings["gamma"]
-            raise ValueError(f'the discount is part of the objective: give "dsum({gamma})"')
-        known = [each.name for each in fields(LEARNERS[learner].Settings)]
-        known += _NOT_SETTINGS * (learner != "QLearning")
         counts = {"steps": 0, "seed": 0, "episodes": 1, "evaluations": 0}
         return cls(
-            _environment(plan.environment),
+            environment_of(plan.environment),
             _spelt(plan.objective),
             learner,
             one_of(plan.method, ["auto", "suffix", "episode"], "method"),
-            keyed(plan.settings, known, f"{learner} setting"),
+            settings_of(learner, plan.settings),
             scores=[_spelt(text) for text in listed(plan.scores)],
             **{name: whole_number(name, getattr(plan, name), x) for name, x in counts.items()},
         )
@@ -102,35 +104,29 @@ class Plan:
         paths |= {"objective": self.objective} if own_code.is_path(self.objective) else {}
         return paths | ({"network": network} if network else {})
 
-    def given(self, env: str | None, objective: str | None, network: str | None) -> Self:
+    def given(
+        self,
+        env: str | None,
+        objective: str | None,
+        network: str | None,
+        scores: Sequence[str] | None,
+    ) -> Self:
         """With the caller's code, since none that a folder names may be run."""
         given = {"env": env, "objective": objective, "network": network}
         if lacking := [f"--{flag} {x}" for flag, x in self.own.items() if not given[flag]]:
             raise ValueError(f"the run has code of your own: give it again, as {' '.join(lacking)}")
+        own = list(filter(own_code.is_path, self.scores))
         return replace(
             self,
             environment=self.environment | {"id": env or self.environment["id"]},
             objective=objective or self.objective,
             settings=self.settings | ({"network": network} if network else {}),
-            scores=[x for x in self.scores if not own_code.is_path(x)],
+            scores=[*map(_spelt, scores)] if scores else [x for x in self.scores if x not in own],
         )
 
     def make_environment(self, **more: Any) -> Any:
-        name = self.environment["id"]
-        arguments = {k: x for k, x in self.environment.items() if k not in ("id", "name")} | more
-        if ":" in name:
-            own_code.module_of(name)  # which may register an id
-            if (
-                own_code.name_in(name).isidentifier()
-                and own_code.name_in(name) not in gymnasium.registry
-            ):
-                return _limited(own_code.imported(name), **arguments)
-        name = own_code.name_in(name)
-        try:
-            return gymnasium.make(name, **arguments)
-        except gymnasium.error.UnregisteredEnv:
-            known = advice(name, gymnasium.registry)
-            raise ValueError(f"unknown environment {name!r}; {known}") from None
+        arguments = {k: x for k, x in self.environment.items() if k not in ("id", "name")}
+        return environments.make(self.environment["id"], **arguments | more)
 
     def _arguments(self, device: str | None) -> tuple[Any, Aggregator, dict[str, Any]]:
         name, options = self.environment["id"], {}
@@ -156,7 +152,7 @@ class Plan:
 
 
 def read_plan(path: Path) -> Plan:
-    """The keys are `rra train`'s options. Settings may stand among them, or under [settings]."""
+    """The keys are a plan's, or their flags'. Settings stand among them, or under [settings]."""
     names = {each.name: each.name for each in fields(Plan)}
     names |= {"env": "environment", "algo": "learner", "env_args": "env_args"}
     settings = {x.name for each in SETTINGS.values() for x in fields(each)} | {*_NOT_SETTINGS}
@@ -164,9 +160,11 @@ def read_plan(path: Path) -> Plan:
         if table.keys() & {"environments", "grid"}:
             raise ValueError("it is a sweep: run it with `rra sweep`")
         table = keyed(table, known := [*names, *sorted(settings), "gamma"])
-        given = {names[x]: table.pop(x) for x in names if x in table}
+        count, given = len(table), {names[x]: table.pop(x) for x in names if x in table}
+        if len(given) + len(table) < count:
+            raise ValueError("it gives both env and environment, or both algo and learner")
         if "environment" not in given:
             raise ValueError("it gives no environment")
-        given["environment"] = _environment(given["environment"]) | given.pop("env_args", {})
+        given["environment"] = environment_of(given["environment"], given.pop("env_args", None))
         given["settings"] = keyed(given.get("settings", {}), known) | table
         return Plan(**given)

@@ -1,12 +1,14 @@
 """Runs as one page. Those that differ only in their seed are taken together."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
 from rra.experiments import charts
 from rra.experiments.findings import Findings, Group
+from rra.experiments.plan import Plan
 from rra.experiments.run import RUN, Run
 from rra.experiments.summary import labels_of, over_seeds, shared_and_varied
 from rra.pages import facts, page
@@ -61,19 +63,25 @@ training. A band is a 95% interval over the seeds, or for one seed over its epis
 episodes otherwise than their totals do.</p>{_side_by_side(scatters)}"""
 
 
+def _told_apart(plans: Sequence[Plan]) -> Iterator[Plan]:
+    """A seed that was run twice is not two seeds."""
+    counts = Counter[str]()
+    for plan in plans:
+        counts[plan.key] += 1
+        repeat = {"repeat": counts[plan.key]} if counts[plan.key] > 1 else {}
+        yield replace(plan, settings=plan.settings | repeat)
+
+
 def write_report(runs: Sequence[Run], title: str, path: Path) -> None:
     findings = [Findings.of(run) for run in runs]
-    grouped = over_seeds((each.run.plan, each) for each in findings)
+    grouped = over_seeds(zip(_told_apart([run.plan for run in runs]), findings, strict=True))
     environments = defaultdict(list)
     for plan, seeds in grouped:
         environments[labels_of(plan)["environment"]].append((plan, seeds))
-    unfinished = sum(each.result is None for each in findings)
-    body = f"<p>{len(runs):,} run{'s' * (len(runs) > 1)}"
-    body += (
-        f", {unfinished:,} with no result yet: each is scored as it was last saved.</p>"
-        if unfinished
-        else ".</p>"
-    )
+    body = f"<p>{len(runs):,} run{'s' * (len(runs) > 1)}.</p>"
+    for each in (x for x in findings if not x.result):
+        state = "it is scored as it was last saved" if each.episodes else "it could not be played"
+        body += f"<p>{escape(each.run.folder.name)} has no result yet, and {state}.</p>"
     for name, members in environments.items():
         _, varied = shared_and_varied([labels_of(plan) for plan, _ in members])
         groups = [

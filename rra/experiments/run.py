@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from filelock import FileLock, Timeout
 
@@ -27,6 +28,7 @@ RUN, RESULT = Kind("run", "run", format=1), Kind("result", "result", format=1)
 EPISODES = Kind("episodes", "episodes", format=1)
 BEST, LOCK = "best", ".lock"
 _MOST_KEPT_REWARDS = 250_000
+_UNKNOWN = "MODULE:NAME"
 
 Result = dict[str, Any]
 
@@ -34,16 +36,16 @@ Result = dict[str, Any]
 def _plan_of_agent(record: dict[str, Any]) -> Plan:
     """For a folder that `Agent.save` wrote."""
     world, objective = record["environment"], record["objective"]
-    environment: dict[str, Any] = {"id": "module:environment"}
-    if world["id"] and world["arguments"] is not None:
+    environment: dict[str, Any] = {"id": _UNKNOWN}
+    if world["id"] in gymnasium.registry and world["arguments"] is not None:
         limit = world["time_limit"] or -1
         environment = {"id": world["id"], **world["arguments"], "max_episode_steps": limit}
     return Plan(
         environment,
-        objective["text"] if objective["readable"] else "module:objective",
+        objective["text"] if objective["readable"] else _UNKNOWN,
         record["learner"],
         record["method"],
-        record["settings"] | ({"network": "module:network"} if record.get("own_network") else {}),
+        record["settings"] | ({"network": _UNKNOWN} if record.get("own_network") else {}),
         max(record["steps"], record["training"]["schedule"][1] if "training" in record else 0),
         record["seed"],
     )
@@ -62,7 +64,9 @@ class Run:
     def open(cls, folder: Path) -> "Run":
         """Its plan may name code: pass that through `Plan.given` before making anything of it."""
         if not cls.is_in(folder):
-            raise FileNotFoundError(f"{folder} holds no run: it has no {RUN.record}")
+            within = next(folder.glob(f"*/{RUN.record}"), None)
+            advice = f"; did you mean {within.parent}?" if within else f": it has no {RUN.record}"
+            raise FileNotFoundError(f"{folder} holds no run{advice}")
         try:
             for kind, key in ((RUN, "plan"), (RESULT, "trial")):
                 if (folder / kind.record).exists():
@@ -73,12 +77,11 @@ class Run:
 
     @classmethod
     def all_in(cls, folder: Path) -> list["Run"]:
-        """The folder itself, or else those directly in it, in the order that they were begun."""
+        """The folder itself, or else those at any depth in it, the latest to change last."""
         if cls.is_in(folder):
             return [cls.open(folder)]
-        if not (found := sorted(filter(cls.is_in, folder.iterdir()), key=os.path.getmtime)):
-            raise FileNotFoundError(f"{folder} holds no run, and no folder of one")
-        return list(map(cls.open, found))
+        within = (x for x in folder.iterdir() if x.is_dir() and not x.is_symlink())
+        return [run for x in sorted(within, key=os.path.getmtime) for run in cls.all_in(x)]
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -109,8 +112,12 @@ class Run:
     def begin(self, agent: Agent[Any], tensorboard: bool) -> None:
         if tensorboard and board_writer():
             (self.folder / TENSORBOARD).mkdir(exist_ok=True)
-        versions = storage.versions("gymnasium", "numba")
-        self._write(RUN, plan=asdict(self.plan), settings=asdict(agent.settings), versions=versions)
+        now = storage.versions("gymnasium", "numba")
+        first = self.record(RUN).get("versions", now)
+        versions = {"versions": first} | ({} if first == now else {"latest_versions": now})
+        self._write(RUN, plan=asdict(self.plan), settings=asdict(agent.settings), **versions)
+        if not (self.folder / AGENT.record).exists():
+            agent.save(self.folder)
 
     def _write(self, kind: Kind, **record: Any) -> Result:
         record = {"format": kind.format, **record}
@@ -147,21 +154,19 @@ class Run:
         storage.write(self.folder, *take_apart(kept, "episodes"), None, EPISODES)
         scores = {x: evaluation.score(objective_of(x)).value for x in self.plan.scores}
         result = figures_of(evaluation) | {"scores": scores, "seconds": seconds}
+        result["save"] = self.record(AGENT)["save"]
         return self._write(RESULT, trial=asdict(self.plan), method=agent.method.name, **result)
 
     def result(self) -> Result | None:
-        """If it has been trained and evaluated as its plan says."""
+        """If its latest agent has been trained and evaluated as the plan says."""
         try:
-            result = self.record(RESULT)
-            found, asked = Plan(**result["trial"]), self.plan
+            result, save = self.record(RESULT), self.record(AGENT).get("save")
+            found, asked = (
+                (x.key, x.episodes, x.scores) for x in (Plan(**result["trial"]), self.plan)
+            )
         except (ValueError, KeyError, TypeError):
             return None
-        alike = (found.key, found.episodes, found.scores) == (
-            asked.key,
-            asked.episodes,
-            asked.scores,
-        )
-        return result if alike else None
+        return result if found == asked and result.get("save", save) == save else None
 
     def episodes(self) -> tuple[list[Episode], Array] | None:
         """The first of those that its result is from, with their values."""

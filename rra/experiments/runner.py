@@ -9,9 +9,10 @@ from pathlib import Path
 import torch
 
 from rra.experiments import own_code
+from rra.experiments.options import Options
 from rra.experiments.plan import Plan
 from rra.experiments.run import LOCK, RESULT, Result, Run
-from rra.experiments.training import Options, train
+from rra.experiments.training import train
 from rra.storage.folder import replace_file
 from rra.workers import Job, Workers
 
@@ -50,13 +51,23 @@ def _run_elsewhere(plan: Plan, options: Options, files: Files) -> Files:
         return _files_in(Path(name))
 
 
+def _still_holds(run: Run) -> bool:
+    """The user may have edited the code behind a result. If so, its job refuses or scores anew."""
+    try:
+        if run.plan.own.keys() - {"env"}:
+            run.agent("cpu")
+    except ValueError:
+        return False
+    return not any(map(own_code.is_path, run.plan.scores))
+
+
 def run_sweep(
     trials: Sequence[Plan], out: Path, where: Workers, options: Options
 ) -> Generator[tuple[Plan, Result | BaseException], None, None]:
     """Each trial with its result or its error, as they come. Finished trials are not run again."""
     runs, jobs = list[Run](), []
     for run in (Run(out / trial.key, trial) for trial in trials):
-        if result := run.result():
+        if (result := run.result()) and _still_holds(run):
             yield run.plan, result
             continue
         work: Callable[[], Files | None] = partial(_run_here, run, options)

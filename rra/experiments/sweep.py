@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rra.experiments.plan import Plan
+from rra.experiments.plan import Plan, settings_of
 from rra.experiments.tables import Table, keyed, listed, reading
 from rra.settings.checks import whole_number
 
@@ -48,9 +48,9 @@ def _grid(table: Table, room: int) -> Iterator[Plan]:
     shared = {name: table[name] for name in _SHARED if name in table}
     for values in itertools.product(*axes.values()):
         given = dict(zip(axes, values, strict=True)) | shared
-        base = Plan.of(**given | {"settings": table.get("base_settings", {})})
         plan = Plan.of(**given)
-        plan = replace(plan, settings=base.settings | plan.settings)
+        base = settings_of(plan.learner, table.get("base_settings", {}))
+        plan = replace(plan, settings=base | plan.settings)
         plan.make_agent("cpu")  # the GPUs may be on other machines
         yield from (replace(plan, seed=seed) for seed in seeds)
 

@@ -4,7 +4,6 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,12 @@ import numpy as np
 from rra.agents import Agent, Progress
 from rra.agents.evaluation import Endless, estimate
 from rra.experiments.metrics import Log, Row, figures_of
+from rra.experiments.options import Options
 from rra.experiments.run import Result, Run
 
 _ROWS, _FEWEST_EPISODES, _LISTED_EPISODES, _EPISODES_ON_THE_WAY = 100, 5, 10, 10
 _OTHER_SEEDS = 2**40  # the episodes that choose the best agent must not be those that judge it
 _MOST_TIME_SAVING = 0.05
-
-
-@dataclass(frozen=True)
-class Options:
-    """What changes no result."""
-
-    device: str | None = None
-    tensorboard: bool = False
-    checkpoint_seconds: float = 30.0
 
 
 class Stopped(KeyboardInterrupt):
@@ -107,10 +98,15 @@ def train(
     heed_signals: bool = True,
 ) -> Result:
     """From wherever the agent is. The run must be `held`."""
+    if agent.steps >= run.plan.steps + agent.settings.n_envs:
+        raise ValueError(
+            f"{run.folder} has taken {agent.steps:,} steps already, but {run.plan.steps:,} is "
+            "its total"
+        )
     run.begin(agent, options.tensorboard)
     with closing(Log(run.folder, agent.steps)) as log:
         keeper = _Keeper(run, log, options.checkpoint_seconds)
-        if agent.steps < run.plan.steps or not agent.steps:
+        if agent.steps < run.plan.steps:
             with _requests_to_stop(heed_signals) as requests:
                 agent.learn(run.plan.steps - agent.steps, [keeper, watch, lambda _: not requests])
                 agent.save(

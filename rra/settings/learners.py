@@ -84,9 +84,6 @@ class OffPolicySettings(DeepSettings):
     tau: float | None = real(
         None, "How far a target network moves: 0.005, or 0.05 where a sum has no discount.", high=1
     )
-    blind_start: float = real(
-        0.5, "The share of training before it sees the time left and the rewards so far.", high=1
-    )
     calibrate: bool = switch(
         False, "Shift a dsum's rewards, so that it ranks episodes as totals do."
     )

@@ -26,8 +26,6 @@ class Method(ABC):
     bounds: Sequence[tuple[float, float]]
     scalings: Sequence[Scaling]
     """Of the features that its trackers add to an observation."""
-    clocks = 0
-    """How many of those, from the first, can betray how near a time limit is."""
     _empty: Sequence[float]
     impatience = 0.0
     """A passing discount, 1 - gamma, on the `episode` method's undiscounted sums."""
@@ -126,8 +124,6 @@ class Episode(Method):
         self.scalings = channels.scalings
         self._empty = [0.0] * self.width
         self._fading = channels.fading.tolist()
-        if time_limit and max(self.discounts) == 1:
-            self.clocks = len(self.scalings) - len(self._fading)
         self._pooled = bool(channels.pooled.statistics)
         self._weights = torch.ones(self.width, dtype=torch.float64)
 

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import threading
+import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -14,6 +16,20 @@ _IDLE_SECONDS, _SECONDS_TO_SAVE = 300, 20
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
+def _serve(parent: int) -> None:
+    """In a worker. Ctrl-C is for the parent to handle, and a worker stops when that is gone."""
+
+    def watch() -> None:
+        while True:
+            time.sleep(1)
+            if os.getppid() != parent:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
 class _Process:
     """A pool of one, since a pool that loses a process fails all its jobs."""
 
@@ -23,8 +39,8 @@ class _Process:
         self._pool = ProcessPoolExecutor(
             1,
             timeout=_IDLE_SECONDS,
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the parent to handle
+            initializer=_serve,
+            initargs=(os.getpid(),),
             env=_ONE_THREAD,
         )
 

@@ -114,7 +114,7 @@ def test_resuming_trains_on_past_the_end_and_for_tensorboard_too(run):
     run(f"train {GRID} --out a --tensorboard")
     assert run("resume a --json")["steps"] == 4000
     assert run("resume a --steps 8000 --json")["steps"] == 8000
-    with pytest.raises(SystemExit, match="8,000 already"):
+    with pytest.raises(SystemExit, match="8,000 steps already"):
         run("resume a --steps 100")
     scalars = EventAccumulator("a/tensorboard").Reload().Scalars("evaluation/value")
     rows = [row for row in read_metrics(Path("a")) if "evaluation" in row]
@@ -138,17 +138,17 @@ def test_your_own_code_runs_only_when_you_name_it(run):
     options = f"{SMALL} --steps 600 --episodes 1 --env-args prize=0.5 max_episode_steps=5"
     assert run(f"train lab:Corridor {own} {options} --out a --json")["value"] == 2
     del sys.modules["lab"]
-    for command in ("eval", "resume"):
+    for command in ("eval a", "resume a --steps 700"):
         with pytest.raises(SystemExit, match=f"give it again, as --env lab:Corridor {own}$"):
-            run(f"{command} a")
+            run(command)
     run("report a")
     assert "lab" not in sys.modules
     assert '<td class="own">2</td><td class="">10</td>' in Path("a/report.html").read_text()
     assert run(f"eval a --env lab:Hall {own} --json")["value"] == 2
     with pytest.raises(SystemExit, match="Hall is not the environment"):
-        run(f"resume a --env lab:Hall {own}")
+        run(f"resume a --steps 700 --env lab:Hall {own}")
     with pytest.raises(SystemExit, match="another objective"):
-        run(f"resume a --env lab:Corridor {own} --objective mean()")
+        run(f"resume a --env lab:Corridor {own} --objective mean() --steps 700")
     assert run(f"resume a --env lab:Corridor {own} --steps 700 --json")["steps"] == 700
 
 
@@ -170,6 +170,10 @@ def test_your_own_code_runs_only_when_you_name_it(run):
         ("train lab:Coridor", "did you mean 'Corridor'"),
         ("train lab:Corridor --objective lab:body", "body"),
         ("train lab:Corridor --env-args prize=0 --out a", r"division by zero \(lab.py, line 11\)"),
+        ("train lab:Corridor --env-args name=x", "no argument may be called name"),
+        ("train lab.py", "as in lab.py:Maze"),
+        ("train nope.py:Maze", "no file nope.py"),
+        ("train CartPole-v1 --device gpu", "cannot use the device 'gpu'"),
         ("train missing.toml", "missing.toml"),
         ("resume .", "holds no run"),
         ("report .", "holds no run"),
@@ -179,6 +183,48 @@ def test_a_mistake_gets_one_line(run, command, message):
     with pytest.raises(SystemExit, match=f"^rra: .*{message}.*$"):
         run(command)
     assert not Path("runs").exists()
+
+
+def test_a_report_counts_a_seed_once_looks_deep_and_sees_later_training(run):
+    for out in ("all/a", "all/deeper/b"):
+        run(f"train {GRID} --out {out} --steps 0")
+    rra.load("all/a").learn(4000).save("all/a")
+    run("report all")
+    page = Path("all/report.html").read_text()
+    assert sorted(re.findall('<td>(.)</td><td class="own.*?">(.*?)<', page)) == [
+        ("1", "-10"),
+        ("1", "-3"),
+    ]
+
+
+def test_a_sweep_does_not_pass_off_a_result_of_other_code_or_another_budget(run, capsys):
+    def write(objective):
+        Path("lab.py").write_text(f"import rra\nmine = rra.parse('{objective}')")
+        sys.modules.pop("lab", None)
+
+    Path("s.toml").write_text(
+        "environments = 'rra/Grid-v0'\nlearners = 'QLearning'\nsteps = 40\nepisodes = 1\n"
+        "objectives = ['lab:mine', 'min()']"
+    )
+    write("max()")
+    run("sweep s.toml --workers 1")
+    (plain,) = (x.parent for x in Path("runs/s").glob("*/run.json") if "min()" in x.read_text())
+    run(f"resume {plain} --steps 80")
+    write("dsum(0.5)")
+    with pytest.raises(SystemExit, match="2 of 2 trials failed"):
+        run("sweep s.toml --workers 1")
+    errors = capsys.readouterr().err
+    assert all(x in errors for x in ("is another objective", "has taken 80 steps already"))
+
+
+def test_an_environment_gets_its_own_time_limit_and_a_date_as_text(run):
+    Path("lab.py").write_text(
+        "import gymnasium\ndef make(start, max_episode_steps=5):\n"
+        "    assert start == '2020-01-01'\n"
+        "    return gymnasium.make('rra/Grid-v0', max_episode_steps=max_episode_steps)"
+    )
+    options = "--algo qlearning --steps 0 --env-args start=2020-01-01 max_episode_steps=50"
+    assert run(f"train lab:make {options} --json")["length"] == 50
 
 
 def test_names_in_a_report_stay_text(run):

@@ -11,9 +11,10 @@ import pytest
 
 import rra
 from rra.cli import main
+from rra.experiments.options import Options
 from rra.experiments.run import Run
 from rra.experiments.sweep import read_sweep
-from rra.experiments.training import Options, train
+from rra.experiments.training import train
 from rra.finance.prices import download
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -58,7 +59,7 @@ def test_the_portfolio_study_starts_and_is_not_repeated(tmp_path, monkeypatch, c
     def sweep():
         options = f"--steps 300 --seeds 1 --workers 1 --json --out {tmp_path}"
         main(["sweep", str(PORTFOLIO), *options.split()])
-        return json.loads(capsys.readouterr().out)
+        return json.loads(capsys.readouterr().out)["backtests"][0]
 
     monkeypatch.setattr(download, "_download", made_up)
     found = sweep()

@@ -6,8 +6,8 @@ import pytest
 import rra
 from rra.cli import main
 from rra.experiments import sweep
+from rra.experiments.options import Options
 from rra.experiments.runner import run_sweep
-from rra.experiments.training import Options
 from rra.workers import Workers
 from tests.waiting import wait_for
 
