@@ -91,8 +91,8 @@ class CalibratedReplay(Replay):
         unusable = super()._unusable(places)
         return unusable | np.isnan(self._shifts[places]) if self.is_calibrated else unusable
 
-    def _windows(self, places: Array) -> Windows:
-        windows = super()._windows(places)
+    def _windows(self, places: Array, luck: Array) -> Windows:
+        windows = super()._windows(places, luck)
         if self.is_calibrated:
             windows.signals[..., 0] += self._shifts[places]
         return windows

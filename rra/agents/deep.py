@@ -38,6 +38,13 @@ def _float32() -> Iterator[None]:
         torch.set_default_dtype(default)
 
 
+def _usable(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f'cannot use the device {device!r}, unlike "cpu": {error}') from None
+
+
 S = TypeVar("S", bound=DeepSettings)
 
 
@@ -77,7 +84,7 @@ class DeepAgent(Agent[S]):
             raise ValueError(
                 f"{self.objective} ends in a value past {LARGEST:g}, too much for a float32 network"
             )
-        self.device, self._own_network = torch.device(device), network is not None
+        self.device, self._own_network = _usable(device), network is not None
         observed = self.world.observations.scalings
         if not self.settings.normalize_observations:
             observed = [Scaling.NONE] * len(observed)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def require_estimable(objective: Aggregator) -> None:
 
 def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     require_estimable(objective)
-    rewards, lengths, terminated = pack(episodes).values()
+    rewards, lengths, terminated = itemgetter("rewards", "lengths", "terminated")(pack(episodes))
     ends = lengths.cumsum()
     flags = np.zeros((2, len(rewards)), bool)
     flags[0, ends - 1], flags[1, ends - 1] = terminated, True

@@ -107,14 +107,24 @@ class OffPolicyAgent(DeepAgent[S]):
         return usual if self.settings.tau is None else self.settings.tau
 
     def _minibatch(self, *windows: Tensor) -> Minibatch:
-        states, actions, signals, terminated, truncated, last = windows
-        inputs, last, count = self.normalizer(states), last.clone(), last.shape[1]
+        states, actions, signals, terminated, truncated, last, luck = windows
+        states, truncated = self.method.retimed(states, truncated, luck)
+        inputs, last, count = self.normalizer(states), last | truncated, last.shape[1]
         if len(last) > 1:
             strays = self._strays(inputs[1:-1].flatten(0, 1), actions[1:].flatten(0, 1))
             last[:-1] |= strays.view(-1, count)
         ends = last.float().argmax(dim=0) * count + torch.arange(count, device=self.device)
         after = inputs[1:].flatten(0, 1)[ends], truncated.flatten()[ends]
         return Minibatch(inputs[0], actions[0], signals, terminated, last, *after)
+
+    def _wary(self, twins: Tensor, scores: Tensor) -> Tensor:
+        """The whole statistic of the twin that scores lower, as far as the method would have it."""
+        lower = pick(twins, scores.argmin(dim=0), 0)
+        if min(self.method.wariness) == 1:
+            return lower
+        shares = [*self.method.wariness, 1.0]  # SAC has a statistic of its own, at the end
+        columns = zip(twins.mean(dim=0).unbind(-1), lower.unbind(-1), shares, strict=False)
+        return torch.stack([mean.lerp(low, share) for mean, low, share in columns], dim=-1)
 
     def _targets(self, batch: Minibatch, next_values: Tensor) -> Tensor:
         next_values = self.method.at_time_limit(next_values, batch.timed_out)

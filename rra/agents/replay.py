@@ -29,6 +29,8 @@ class Windows(NamedTuple):
     terminated: Array
     truncated: Array
     last: Array
+    luck: Array
+    """[N], uniform from 0 to 1, and independent of the rest."""
 
 
 class Replay:
@@ -88,19 +90,20 @@ class Replay:
     def sample(self, count: int, random: np.random.Generator) -> Windows | None:
         """None if no step can be used. The next sample overwrites this one."""
         reach = self._reach.item()
-        drawn = (random.random(count) * reach).astype(int)  # `integers` takes five times as long
+        luck, drawn = np.modf(random.random(count) * reach)  # `integers` takes five times as long
+        drawn = drawn.astype(int)
         for _ in range(_MOST_REDRAWS):
             if not len(again := self._unusable(drawn).nonzero()[0]):
-                return self._windows(drawn)
+                return self._windows(drawn, luck)
             drawn[again] = random.random(len(again)) * reach
         usable = np.flatnonzero(~self._unusable(np.arange(reach)))
-        return self._windows(random.choice(usable, count)) if len(usable) else None
+        return self._windows(random.choice(usable, count), luck) if len(usable) else None
 
     def _unusable(self, places: Array) -> Array:
         return ~self._stored.real[places]
 
-    def _windows(self, places: Array) -> Windows:
-        return Windows(*self._gather(places))
+    def _windows(self, places: Array, luck: Array) -> Windows:
+        return Windows._make([*self._gather(places), luck])
 
     @captured
     def _gather(self, first: Tensor) -> tuple[Tensor, ...]:

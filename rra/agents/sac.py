@@ -116,8 +116,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         """From the next options' mean statistic, each taken whole from the more wary twin."""
         options = self._options(batch.next_inputs, noise)
         twins = self._target(options.critic_inputs)
-        wary = self._soft_scores(twins, batch.next_inputs, temperature).argmin(dim=0)
-        values = pick(twins, wary, 0)
+        values = self._wary(twins, self._soft_scores(twins, batch.next_inputs, temperature))
         values[..., -1] -= options.logs
         expected = (options.shares[..., None] * values).sum(dim=1)
         gamma = max(self.method.discounts)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.networks import Body, Critic, Network, root_mean_square
-from rra.agents.off_policy import OffPolicyAgent, pick
+from rra.agents.off_policy import OffPolicyAgent
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
 from rra.agents.replay import Windows
 from rra.agents.spaces import Array
@@ -54,11 +54,11 @@ class TD3(OffPolicyAgent[TD3Settings]):
             self._fit_actor(self._learning_rate, windows.states[0])
 
     def _next_values(self, inputs: Tensor, noise: Tensor) -> Tensor:
-        """The whole statistic of whichever twin scores a smoothed action lower."""
+        """Of a smoothed action."""
         actions, clip = self._target_actor(inputs).tanh(), self.settings.target_noise_clip
         actions += (self.settings.target_policy_noise * noise).clamp(-clip, clip)
         twins = self._target(torch.cat([inputs, actions.clamp(-1, 1)], dim=1))[:, :, 0]
-        return pick(twins, self.method.score(twins, inputs).argmin(dim=0), 0)
+        return self._wary(twins, self.method.score(twins, inputs))
 
     @captured
     def _fit_critic(self, learning_rate: Tensor, noise: Tensor, *windows: Tensor) -> None:

@@ -17,6 +17,11 @@ from rra.targets.channels import Scaling, channels_of
 from rra.targets.tracker import Tracker
 from rra_kernels.graph import ONE
 
+_REAL_SHARE = 0.25  # of a replay's samples, which keep their own time
+# A step of a long episode hardly moves a mean or a variance. The lower twin's bias would outweigh
+# that, and add up until ending the episode looked best.
+_WARY_STEPS, _LEAST_WARINESS = 250, 0.25
+
 
 class Method(ABC):
     """A critic predicts `width` numbers, and the policy maximises their `score`."""
@@ -26,6 +31,8 @@ class Method(ABC):
     bounds: Sequence[tuple[float, float]]
     scalings: Sequence[Scaling]
     """Of the features that its trackers add to an observation."""
+    wariness: Sequence[float] = (1.0,)
+    """For each number: how far a target goes from the mean of twin critics to the lower one."""
     _empty: Sequence[float]
     impatience = 0.0
     """A passing discount, 1 - gamma, on the `episode` method's undiscounted sums."""
@@ -54,6 +61,10 @@ class Method(ABC):
     @abstractmethod
     def score(self, values: Tensor, inputs: Tensor) -> Tensor:
         """[..., width] to [...]. `inputs` ends in the features."""
+
+    def retimed(self, states: Tensor, truncated: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
+        """Old steps, as if taken at other times: states [n + 1, N, size], and flags [n, N]."""
+        return states, truncated
 
     def at_time_limit(self, next_values: Tensor, truncated: Tensor) -> Tensor:
         """A time limit ends an undiscounted statistic; a discounted one bootstraps through it."""
@@ -124,6 +135,10 @@ class Episode(Method):
         self.scalings = channels.scalings
         self._empty = [0.0] * self.width
         self._fading = channels.fading.tolist()
+        if channels.averaged and time_limit and time_limit > _WARY_STEPS:
+            share = max(_WARY_STEPS / time_limit, _LEAST_WARINESS)
+            self.wariness = [share if gamma == 1 else 1.0 for gamma in self.discounts]
+        self._has_one_clock = max(self.discounts) == 1 and not (self._fading or channels.averaged)
         self._pooled = bool(channels.pooled.statistics)
         self._weights = torch.ones(self.width, dtype=torch.float64)
 
@@ -143,6 +158,20 @@ class Episode(Method):
 
     def move_to(self, device: torch.device) -> None:
         self._weights = self._weights.to(device)
+
+    def retimed(self, states: Tensor, truncated: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
+        """No signal depends on the steps left, the last feature, so any number of them is as true.
+
+        A critic that sees only the real number blames an early end on that, and not on the actions.
+        """
+        if not self._time_limit or not self._has_one_clock:
+            return states, truncated
+        real, steps = states[..., -1], torch.arange(len(states), device=states.device)[:, None]
+        drawn = ((luck - _REAL_SHARE) / (1 - _REAL_SHARE) * self._time_limit).floor() + 1
+        # Near the real limit, what follows would belong to no episode.
+        moved = (luck >= _REAL_SHARE) & (real[0] >= len(states))
+        left = torch.where(moved, (drawn - steps).clamp(min=0).float(), real)
+        return torch.cat([states[..., :-1], left[..., None]], dim=-1), truncated | (left[1:] == 0)
 
     def score(self, values: Tensor, inputs: Tensor) -> Tensor:
         terms: list[Tensor] = [

@@ -43,7 +43,7 @@ def test_windows_follow_one_episode_as_far_as_they_can(seed, lanes, capacity, wi
     replay, history = play(seed, lanes, capacity, window, steps=60)
     windows = replay.sample(4000, np.random.default_rng(seed))
     for states, actions, signals, terminated, truncated, last in zip(
-        *(x.reshape(len(x), -1).T.tolist() for x in windows), strict=True
+        *(x.reshape(len(x), -1).T.tolist() for x in windows[:-1]), strict=True
     ):
         for k in range(last.index(True) + 1):
             reached, *flags = history[states[k]]
