@@ -23,6 +23,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/training.py
 	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/backtest.py
+	.venv-bench/bin/python benchmarks/runs.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
