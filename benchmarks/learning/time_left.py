@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 import rra
 from rra.agents.evaluation import margin
-from rra.targets.methods import Episode, Method
+from rra.targets.methods import EpisodeMethod, Method
 
 SEEDS, STEPS = range(20), 20_000
 SETTINGS = {"net_arch": [32, 32], "batch_size": 64, "n_steps": 3}
@@ -40,7 +40,7 @@ def report(name, method):
 
 
 if __name__ == "__main__":
-    with patch.object(Episode, "retimed", Method.retimed):
+    with patch.object(EpisodeMethod, "retimed", Method.retimed):
         report("auto, with only the real steps left", "auto")
     report("auto", "auto")
     report("suffix", "suffix")

@@ -1,6 +1,7 @@
 """Steps single environments one after another, in this process or in one of their own.
 
-A physics engine holds Python's lock for much of each step, so a thread would gain nothing.
+A physics engine holds Python's lock for much of each step, so a thread would gain nothing. This
+lives apart from the learners so that a worker imports no torch.
 """
 
 import contextlib

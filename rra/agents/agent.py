@@ -24,7 +24,7 @@ from rra.alignment import Diagnosis, diagnose
 from rra.settings.checks import whole_number
 from rra.settings.learners import Settings
 from rra.settings.presets import PRESETS
-from rra.storage.nesting import Nest, put_together, take_apart
+from rra.storage.nesting import Nest, prefixed, put_together, take_apart, under
 from rra.targets import Tracker
 from rra.targets.methods import choose_method
 
@@ -275,15 +275,3 @@ class Agent(ABC, Generic[S]):
         # Another environment's steps are no lesson for this one.
         if "training" in record and self.has_the_world_of(record):
             self._restore_training(put_together(record["training"], tensors, "training"))
-
-
-def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": torch.as_tensor(x) for name, x in arrays.items()}
-
-
-def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name.removeprefix(f"{prefix}."): x
-        for name, x in tensors.items()
-        if name.startswith(f"{prefix}.")
-    }

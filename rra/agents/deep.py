@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rra.agents.agent import Agent, prefixed, under
+from rra.agents.agent import Agent
 from rra.agents.collector import LARGEST
 from rra.agents.networks import Body, Network, mlp
 from rra.agents.normalizer import Normalizer
@@ -21,6 +21,7 @@ from rra.agents.watch import Watch
 from rra.agents.world import EnvLike, World
 from rra.algebra import Aggregator
 from rra.settings.learners import DeepSettings
+from rra.storage.nesting import prefixed, under
 from rra.targets.channels import Scaling
 from rra_kernels.capture import captured, forget
 

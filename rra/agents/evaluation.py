@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
 
 import numpy as np
 
-from rra.agents.collector import Collector, Episode, pack
+from rra.agents.collector import Collector, Episode
 from rra.agents.spaces import Array
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import Fold
 from rra.algebra.terms import split
-from rra.targets import statistics
+from rra.targets.ragged import Ragged
 
 LONGEST_EPISODE = 100_000
 """Where the environment states no time limit."""
@@ -57,11 +56,8 @@ def require_estimable(objective: Aggregator) -> None:
 
 def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     require_estimable(objective)
-    rewards, lengths, terminated = itemgetter("rewards", "lengths", "terminated")(pack(episodes))
-    ends = lengths.cumsum()
-    flags = np.zeros((2, len(rewards)), bool)
-    flags[0, ends - 1], flags[1, ends - 1] = terminated, True
-    found = statistics(objective, rewards, terminated=flags[0], truncated=flags[1])[ends - lengths]
+    given = Ragged.of(each.rewards for each in episodes)
+    found = given.statistics(objective, [each.terminated for each in episodes])
 
     def value_of(part: Fold, rows: Array) -> Array:
         columns = dict(zip(objective.fold.variables, rows.T, strict=True))
@@ -79,8 +75,8 @@ def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
                 pooled, (found.sum(axis=0) - found) / (count - 1)
             )
     interval = value - margin(samples), value + margin(samples)
-    returns = np.add.reduceat(rewards, ends - lengths)
-    return Evaluation(value, interval, values, returns, lengths, episodes)
+    returns = np.add.reduceat(given.rewards, given.lengths.cumsum() - given.lengths)
+    return Evaluation(value, interval, values, returns, given.lengths, episodes)
 
 
 def play(

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rra.agents.agent import prefixed
 from rra.agents.calibrated_replay import CalibratedReplay
 from rra.agents.collector import Collector, TrainingError, Transition
 from rra.agents.deep import DeepAgent
@@ -15,7 +14,7 @@ from rra.agents.spaces import Array
 from rra.algebra.builtins import dsum, total
 from rra.alignment import Calibrator
 from rra.settings.learners import OffPolicySettings
-from rra.storage.nesting import Nest
+from rra.storage.nesting import Nest, prefixed
 from rra_kernels.capture import forget
 
 _MOST_IMPATIENCE = 0.1

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rra.agents.agent import Agent, prefixed, under
+from rra.agents.agent import Agent
 from rra.agents.collector import Collector, TrainingError
 from rra.agents.spaces import Array
 from rra.settings.learners import QLearningSettings
+from rra.storage.nesting import prefixed, under
 
 MOST_STATES = 1_000_000
 _TIE = 1e-9

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rra_kernels import affine
+from rra_kernels.function import Function
 from rra_kernels.graph import ONE, Node, call, leaf, leaves, rebuild, reduce, substitute
-from rra_kernels.reference import Function
 from rra_kernels.scan import column
 
 REWARD = column("rewards")

@@ -6,8 +6,8 @@ from functools import lru_cache
 from rra.algebra.fold import Fold, Statistic, share, unmarked, variable, variables
 from rra.algebra.probes import disagreement, probes
 from rra_kernels import affine
+from rra_kernels.function import Function
 from rra_kernels.graph import ONE, Node, constant, reduce, substitute
-from rra_kernels.reference import Function
 
 
 class NotForward(ValueError):

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from rra.cli.parsing import Flat
+from rra.cli.parsing import Flat, Steps
 from rra.cli.prices import Reading, Tickers, tables_from
 from rra.cli.showing import bar, print_json
+from rra.experiments.own_code import objective_of
 from rra.pages import REPORT
 from rra.workers import Workers
 from rra_envs.terms import Terms
@@ -23,7 +24,7 @@ def backtest(
     objective: str = "sharpe()",
     learner: Annotated[str, tyro.conf.arg(aliases=["--algo"])] = "PPO",
     calibrate: bool = False,
-    steps: int = 200_000,
+    steps: Steps = 200_000,
     seeds: int = 5,
     seed: int = 0,
     folds: int | None = None,
@@ -66,7 +67,6 @@ def backtest(
         reading: For the files.
         yahoo: Prices from Yahoo Finance. The run's folder keeps the reply.
     """
-    from rra.experiments.plan import objective_of
 
     options: dict[str, Any] = asdict(terms) | ({"calibrate": True} if calibrate else {})
     goal = objective_of(objective)

@@ -1,10 +1,11 @@
 from pathlib import Path
 
 from rra.cli.backtest import require_room, run
+from rra.cli.parsing import Steps
 
 
 def demo(
-    out: Path = Path("runs/demo"), steps: int = 200_000, seed: int = 0, overwrite: bool = False
+    out: Path = Path("runs/demo"), steps: Steps = 200_000, seed: int = 0, overwrite: bool = False
 ) -> None:
     """A small backtest: the Sharpe ratio on the 20 stocks that come with skfolio.
 

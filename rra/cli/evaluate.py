@@ -3,9 +3,9 @@ from typing import Annotated
 
 import tyro
 
-from rra.cli.own_code import OwnCode
 from rra.cli.parsing import Flat, Unset
 from rra.cli.showing import print_figures, print_json
+from rra.experiments.own_code import OwnCode, objective_of
 
 
 def evaluate(
@@ -29,16 +29,15 @@ def evaluate(
         gif: Record one more episode to this file.
         device: Where the networks live.
         json: Print the result as JSON, with each episode's.
-        own: For a run with code of your own.
+        own: Code that a folder names is never run, so give yours again.
     """
     from rra.experiments.filming import film
     from rra.experiments.metrics import figures_of
-    from rra.experiments.plan import objective_of
-    from rra.experiments.run import BEST
+    from rra.experiments.run import BEST, Run
 
     if gif and gif.suffix.lower() != ".gif":
         raise ValueError(f"--gif takes a name that ends in .gif, not {gif.name}")
-    plan = own.open(folder).plan
+    plan = Run.open(folder).plan.given(own)
     agent = plan.load_agent(folder / BEST if best else folder, device)
     evaluation = agent.evaluate(episodes, seed=seed)
     if gif:

@@ -1,13 +1,15 @@
 from typing import Literal
 
+from rra.experiments.own_code import objective_of
+
 
 def explain(objective: str, /, source: Literal["numba", "triton"] | None = None) -> None:
     """Show an objective's statistics, its Bellman equation, and the method that trains it.
 
     Args:
-        objective: Such as "dsum(0.99) - 0.5*variance()".
+        objective: Such as "dsum(0.99) - 0.5*variance()", or your own, as MODULE:NAME.
         source: Also print the generated kernel for this back end.
     """
     from rra import targets
 
-    print(targets.explain(objective, source))
+    print(targets.explain(objective_of(objective), source))

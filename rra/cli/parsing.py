@@ -17,8 +17,9 @@ Flat = Annotated[T, tyro.conf.OmitArgPrefixes]
 """A dataclass whose fields are flags of the command itself."""
 Unset = Annotated[T | None, tyro.conf.DisallowNone, tyro.conf.arg(help_behavior_hint="")]
 """A flag whose help gives its default, which may come from elsewhere."""
-Steps = Annotated[Unset[float], tyro.conf.arg(metavar="INT")]
+Steps = Annotated[float, tyro.conf.arg(metavar="INT")]
 """So that 1e6 will do."""
+UnsetSteps = Annotated[Unset[float], tyro.conf.arg(metavar="INT")]
 
 _FRAME, _RULE = re.compile(r"\x1b\[[\d;]*m|│"), re.compile(r"╭.*?╮|[─-]{5,}")
 _FLAG = re.compile(r"--(?!no-)\w[\w-]*\w")

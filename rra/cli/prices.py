@@ -20,13 +20,17 @@ class Reading:
     """Where the dates leave it open."""
     decimal: Literal[".", ","] | None = None
     """Where the numbers leave it open."""
+    encoding: str | None = None
+    """Of text that is neither Unicode nor Windows-1252, such as cp1251."""
     allow_jumps: tuple[str, ...] = ()
     """The assets whose halvings, doublings and larger moves are real."""
 
     def series(self, files: Sequence[Path]) -> Any:
         from rra.finance import read_features
 
-        return read_features(files, date_order=self.date_order, decimal=self.decimal)
+        return read_features(
+            files, date_order=self.date_order, decimal=self.decimal, encoding=self.encoding
+        )
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ def tables_from(
     if (yahoo.start or yahoo.end) and not (yahoo.tickers or yahoo.feature_tickers):
         raise ValueError("--start and --end are for --tickers; files are read whole")
     options = {
-        name: getattr(reading, name) for name in ("column", "sheet", "date_order", "decimal")
+        name: getattr(reading, name)
+        for name in ("column", "sheet", "date_order", "decimal", "encoding")
     }
     prices = [read_prices(files, **options)] if files else []
     features = [reading.series(reading.features)] if reading.features else []

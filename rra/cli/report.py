@@ -3,8 +3,9 @@ from typing import Annotated
 
 import tyro
 
-from rra.cli.parsing import Unset
+from rra.cli.parsing import Flat, Unset
 from rra.cli.showing import print_json
+from rra.experiments.own_code import OwnCode
 
 
 def report(
@@ -12,6 +13,7 @@ def report(
     /,
     out: Unset[Path] = None,
     json: bool = False,
+    own: Flat[OwnCode] = OwnCode(),
 ) -> None:
     """Write one HTML page, which needs no network, on runs or sweeps, finished or not.
 
@@ -19,6 +21,7 @@ def report(
         folders: Each is a run, or has runs in it.
         out: The page. By default report.html, in the first folder.
         json: Print its path as JSON.
+        own: To score every agent on your objectives, or to play one that has no result.
     """
     from rra.experiments.report import write_report
     from rra.experiments.run import Run
@@ -28,8 +31,8 @@ def report(
         raise ValueError("give the folder of a run or a sweep")
     runs = {run.folder.resolve(): run for folder in folders for run in Run.all_in(folder)}
     if not runs:
-        own = f"; a backtest has its own {REPORT}" * (folders[0] / REPORT).exists()
-        raise ValueError(f"{folders[0]} holds no run{own}")
+        advice = f"; a backtest has its own {REPORT}" * (folders[0] / REPORT).exists()
+        raise ValueError(f"{folders[0]} holds no run{advice}")
     path = out or folders[0] / REPORT
-    write_report(list(runs.values()), ", ".join(x.resolve().name for x in folders), path)
+    write_report(list(runs.values()), ", ".join(x.resolve().name for x in folders), path, own)
     print_json({"report": str(path)}) if json else print(f"Wrote {path}.")

@@ -7,10 +7,11 @@ from typing import Annotated
 import tyro
 
 from rra.cli.backtest import summary_of
-from rra.cli.backtest_tables import prepared
-from rra.cli.parsing import Flat, Steps, Unset
+from rra.cli.parsing import Flat, Unset, UnsetSteps
 from rra.cli.showing import bar, print_json
+from rra.cli.sweep_backtests import prepared
 from rra.experiments.options import Options
+from rra.experiments.own_code import OwnCode, is_path
 from rra.settings.checks import whole_number
 from rra.workers import Workers
 
@@ -20,11 +21,11 @@ def sweep(
     /,
     out: Unset[Path] = None,
     reduced: bool = False,
-    steps: Steps = None,
+    steps: UnsetSteps = None,
     seeds: Unset[int] = None,
     json: bool = False,
     where: Flat[Workers] = Workers(),
-    keeping: Flat[Options] = Options(),
+    running: Flat[Options] = Options(),
 ) -> None:
     """Train and evaluate every combination in a TOML file, skipping the trials that are finished.
 
@@ -36,23 +37,24 @@ def sweep(
         seeds: How many, in place of the file's.
         json: Print the table as JSON.
         where: This machine, or a cluster.
-        keeping: These change no result.
+        running: These change no result.
     """
     from rra.experiments.report import write_report
     from rra.experiments.run import Run
     from rra.experiments.runner import run_sweep
     from rra.experiments.summary import labels_of, markdown, summarise
     from rra.experiments.sweep import read_sweep
+    from rra.finance.saving import KIND
     from rra.pages import REPORT
 
     given = {"steps": steps, "seeds": seeds}
     overrides = {name: whole_number(name, x, 0) for name, x in given.items() if x is not None}
     trials, tables = read_sweep(file, reduced, **overrides)
     out = out or Path("runs", file.stem + "-reduced" * reduced)
-    if Run.is_in(out) or (out / "backtest.json").exists():
+    if Run.is_in(out) or (out / KIND.record).exists():
         raise FileExistsError(f"{out} is a run or a backtest: give the sweep a folder of its own")
     backtests = [
-        prepared(table, asdict(where) | {"device": keeping.device}, out) for table in tables
+        prepared(table, asdict(where) | {"device": running.device}, out) for table in tables
     ]
     results, tested, failures = {}, {}, []
 
@@ -60,7 +62,7 @@ def sweep(
         failures.append(labels | {"error": f"{type(error).__name__}: {error}"})
         print("failed:", ", ".join(f"{k}: {x}" for k, x in failures[-1].items()), file=sys.stderr)
 
-    with bar(len(trials)) as update, closing(run_sweep(trials, out, where, keeping)) as outcomes:
+    with bar(len(trials)) as update, closing(run_sweep(trials, out, where, running)) as outcomes:
         for trial, outcome in outcomes:
             if isinstance(outcome, BaseException):
                 fail(labels_of(trial) | {"seed": str(trial.seed)}, outcome)
@@ -86,6 +88,7 @@ def sweep(
     else:
         print(markdown(rows), *(f"{folder}\n{x}" for folder, x in tested.items()), sep="\n")
     if finished:
-        write_report([Run(out / trial.key, trial) for trial in finished], file.stem, out / REPORT)
+        own = OwnCode(scores=tuple({x.objective: None for x in finished if is_path(x.objective)}))
+        write_report([Run(out / x.key, x) for x in finished], file.stem, out / REPORT, own)
     if failures:
         raise ValueError(f"{len(failures)} of {len(trials) + len(tables)} trials failed")

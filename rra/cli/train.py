@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from rra.cli.hyperparameters import Hyperparameters
-from rra.cli.own_code import OwnCode
-from rra.cli.parsing import Flat, Steps, Unset
+from rra.cli.parsing import Flat, Unset, UnsetSteps
 from rra.cli.showing import bar, print_figures, print_json
 from rra.experiments.options import Options
-from rra.experiments.own_code import is_path
+from rra.experiments.own_code import OwnCode, is_path
 from rra.settings.checks import whole_number
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def train(
     /,
     algo: Annotated[Unset[str], tyro.conf.arg(aliases=["--learner"])] = None,
     objective: Unset[str] = None,
-    steps: Steps = None,
+    steps: UnsetSteps = None,
     seed: Unset[int] = None,
     out: Unset[Path] = None,
     overwrite: bool = False,
@@ -64,7 +63,7 @@ def train(
     evaluations: Unset[int] = None,
     scores: Unset[tuple[str, ...]] = None,
     json: bool = False,
-    keeping: Flat[Options] = Options(),
+    running: Flat[Options] = Options(),
     settings: Flat[Hyperparameters] = Hyperparameters(),
 ) -> None:
     """Train an agent, into a folder. Ctrl-C saves it for `rra resume`.
@@ -84,7 +83,7 @@ def train(
         evaluations: Short ones on the way, which choose the best agent. By default 10.
         scores: More objectives to score it on.
         json: Print the result as JSON.
-        keeping: These change no result.
+        running: These change no result.
         settings: An environment's preset goes over these defaults.
     """
     from rra.experiments.metrics import board_writer
@@ -105,22 +104,22 @@ def train(
     given["environment"] = environment_of(given["environment"], _arguments(env_args or ()))
     given["settings"] |= {name: x for name, x in chosen.items() if x is not None}
     plan = Plan.of(**given)
-    agent = plan.make_agent(keeping.device)
-    if keeping.tensorboard:
+    agent = plan.make_agent(running.device)
+    if running.tensorboard:
         board_writer()  # all that can be refused comes before an old run is removed
     run = Run(out or _new_folder(plan.environment["id"], plan.learner), plan)
     with run.held():
         run.make_room(overwrite)
-        _train(run, agent, keeping, json)
+        _train(run, agent, running, json)
 
 
 def resume(
     folder: Annotated[Path, tyro.conf.arg(metavar="DIR")],
     /,
-    steps: Steps = None,
+    steps: UnsetSteps = None,
     json: bool = False,
     own: Flat[OwnCode] = OwnCode(),
-    keeping: Flat[Options] = Options(),
+    running: Flat[Options] = Options(),
 ) -> None:
     """Go on with a run, from its latest checkpoint.
 
@@ -128,24 +127,24 @@ def resume(
         folder: Of the run.
         steps: A larger total, to train on past the run's end.
         json: Print the result as JSON.
-        own: For a run with code of your own.
-        keeping: These change no result.
+        own: Code that a folder names is never run, so give yours again.
+        running: These change no result.
     """
     from rra.experiments.run import Run
 
     stored = Run.open(folder)
     if (result := stored.result()) and steps in (None, stored.plan.steps) and not own.scores:
         return _print(stored, result, json)
-    run = own.open(folder)
+    run = replace(stored, plan=stored.plan.given(own))
     if steps is not None:
         run = replace(run, plan=replace(run.plan, steps=whole_number("steps", steps, 0)))
     with run.held():
-        agent = run.agent(keeping.device)
+        agent = run.agent(running.device)
         run.require_its_environment(agent)
-        return _train(run, agent, keeping, json)
+        return _train(run, agent, running, json)
 
 
-def _train(run: "Run", agent: "Agent[Any]", keeping: Options, json: bool) -> None:
+def _train(run: "Run", agent: "Agent[Any]", running: Options, json: bool) -> None:
     from rra.experiments import training
 
     shown_at, objective = 0.0, run.plan.objective
@@ -158,11 +157,11 @@ def _train(run: "Run", agent: "Agent[Any]", keeping: Options, json: bool) -> Non
             shown_at = time.monotonic()
 
     own = [word for flag, path in run.plan.own.items() for word in (f"--{flag}", path)]
-    own += ["--device", keeping.device] if keeping.device else []
+    own += ["--device", running.device] if running.device else []
     own += ["--scores", *run.plan.scores] if any(map(is_path, run.plan.scores)) else []
     try:
         with bar(run.plan.steps, agent.steps) as update:
-            result = training.train(run, agent, keeping, watch)
+            result = training.train(run, agent, running, watch)
     except training.Stopped as stop:
         command = shlex.join(["rra", "resume", str(run.folder), *own])
         raise KeyboardInterrupt(f"{stop}. Go on with: {command}") from None

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from rra.cli.parsing import Flat, Unset
 from rra.cli.prices import Reading, Tickers, tables_from
+from rra.experiments.own_code import objective_of
 
 
 def weights(
@@ -20,7 +21,6 @@ def weights(
         yahoo: Fresh prices from Yahoo Finance.
     """
     from rra import finance
-    from rra.experiments.plan import objective_of
     from rra.finance.saving import as_text
 
     if not paths:

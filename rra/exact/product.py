@@ -11,7 +11,7 @@ from rra.algebra.fold import REWARD
 from rra.targets import Tracker
 from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED
 from rra_envs.table import Table
-from rra_kernels.reference import Function
+from rra_kernels.function import Function
 from rra_kernels.scan import states
 
 Array = NDArray[Any]

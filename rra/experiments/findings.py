@@ -1,6 +1,6 @@
 """What a report can learn from runs' folders, without running any code that they name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -11,9 +11,8 @@ from rra import storage
 from rra.agents.collector import Episode
 from rra.agents.evaluation import estimate
 from rra.agents.spaces import Array
-from rra.algebra import parse
-from rra.experiments import own_code
 from rra.experiments.metrics import Row, read_metrics
+from rra.experiments.own_code import OwnCode, is_path, objective_of
 from rra.experiments.plan import Plan
 from rra.experiments.run import Result, Run
 from rra.experiments.summary import Estimate, labels_of
@@ -29,16 +28,20 @@ class Findings:
     result: Result | None
     episodes: Sequence[Episode]
     values: Array
+    trusted: Collection[str]
+    """The paths that the caller has given."""
 
     @classmethod
-    def of(cls, run: Run) -> Self:
-        """A run that has kept no episodes plays some, if it needs no code of the user's."""
-        played = run.episodes()
-        if not played and not run.plan.own:
+    def of(cls, run: Run, own: OwnCode) -> Self:
+        """A run that has kept no episodes plays some, if the code that it needs is given."""
+        if not (played := run.episodes()):
             with suppress(OSError, ValueError):  # as for an episode that never ends
-                evaluation = run.plan.load_agent(run.folder, "cpu").evaluate(_FRESH_EPISODES)
+                needed = OwnCode(**{flag: getattr(own, flag) for flag in run.plan.own})
+                agent = run.plan.given(needed).load_agent(run.folder, "cpu")
+                evaluation = agent.evaluate(_FRESH_EPISODES)
                 played = list(evaluation.episodes), evaluation.values
-        return cls(run, read_metrics(run.folder), run.result(), *played or ([], np.zeros(0)))
+        episodes, values = played or ([], np.zeros(0))
+        return cls(run, read_metrics(run.folder), run.result(), episodes, values, own.objectives)
 
     def score(self, text: str) -> float | None:
         known = {}
@@ -47,8 +50,8 @@ class Findings:
             known |= result["scores"]
         if text in known:
             return float(known[text])
-        if self.episodes and not own_code.is_path(text):
-            return estimate(parse(text), self.episodes).value
+        if self.episodes and (text in self.trusted or not is_path(text)):
+            return estimate(objective_of(text), self.episodes).value
         return None
 
     def calibration(self) -> tuple[Array, Array] | None:

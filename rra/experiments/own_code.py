@@ -4,13 +4,35 @@ import importlib.util
 import re
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rra.settings.checks import advice
 
+if TYPE_CHECKING:
+    from rra.algebra import Aggregator
+
 _PATH = re.compile(r"(?P<module>[\w.]+|[^()]+\.py):(?P<name>[\w./-]+)")
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """Given again, since code that a folder names is never run."""
+
+    env: str | None = None
+    """Your environment, as MODULE:NAME."""
+    objective: str | None = None
+    """Your aggregator, likewise."""
+    network: str | None = None
+    """Your network, likewise."""
+    scores: tuple[str, ...] = ()
+    """More objectives to score the agent on."""
+
+    @property
+    def objectives(self) -> list[str]:
+        return [*filter(None, [self.objective]), *self.scores]
 
 
 def is_path(text: Any) -> bool:
@@ -43,6 +65,16 @@ def imported(path: str) -> Any:
         public = (x for x in vars(module) if not x.startswith("_"))
         raise ValueError(f"{module.__name__} has no {name!r}; {advice(name, public)}")
     return getattr(module, name)
+
+
+def objective_of(text: str) -> "Aggregator":
+    """By its text, or by the path of an aggregator or of a function that gives one."""
+    from rra.algebra import Aggregator, as_objective, parse
+
+    if not is_path(text):
+        return parse(text)
+    found = imported(text)
+    return as_objective(found() if callable(found) and not isinstance(found, Aggregator) else found)
 
 
 def source_of(path: str) -> Path | None:

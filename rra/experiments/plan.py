@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,21 +10,15 @@ import gymnasium
 
 from rra.agents import LEARNERS, Agent, QLearning, load
 from rra.agents.evaluation import require_estimable
-from rra.algebra import Aggregator, as_objective, parse
+from rra.algebra import Aggregator
 from rra.experiments import environments, own_code
-from rra.experiments.tables import keyed, listed, reading
+from rra.experiments.own_code import OwnCode, objective_of
+from rra.experiments.toml_files import keyed, listed, reading
 from rra.settings.checks import one_of, whole_number
 from rra.settings.learners import SETTINGS
+from rra.targets.methods import METHODS
 
 _NOT_SETTINGS = "network", "device", "compiled"
-
-
-def objective_of(text: str) -> Aggregator:
-    """By its text, or by the path of an aggregator or of a function that gives one."""
-    if not own_code.is_path(text):
-        return parse(text)
-    found = own_code.imported(text)
-    return as_objective(found() if callable(found) and not isinstance(found, Aggregator) else found)
 
 
 def _spelt(text: Any) -> str:
@@ -82,7 +75,7 @@ class Plan:
             environment_of(plan.environment),
             _spelt(plan.objective),
             learner,
-            one_of(plan.method, ["auto", "suffix", "episode"], "method"),
+            one_of(plan.method, ["auto", *METHODS], "method"),
             settings_of(learner, plan.settings),
             scores=[_spelt(text) for text in listed(plan.scores)],
             **{name: whole_number(name, getattr(plan, name), x) for name, x in counts.items()},
@@ -104,24 +97,17 @@ class Plan:
         paths |= {"objective": self.objective} if own_code.is_path(self.objective) else {}
         return paths | ({"network": network} if network else {})
 
-    def given(
-        self,
-        env: str | None,
-        objective: str | None,
-        network: str | None,
-        scores: Sequence[str] | None,
-    ) -> Self:
+    def given(self, own: OwnCode) -> Self:
         """With the caller's code, since none that a folder names may be run."""
-        given = {"env": env, "objective": objective, "network": network}
-        if lacking := [f"--{flag} {x}" for flag, x in self.own.items() if not given[flag]]:
+        if lacking := [f"--{flag} {x}" for flag, x in self.own.items() if not getattr(own, flag)]:
             raise ValueError(f"the run has code of your own: give it again, as {' '.join(lacking)}")
-        own = list(filter(own_code.is_path, self.scores))
         return replace(
             self,
-            environment=self.environment | {"id": env or self.environment["id"]},
-            objective=objective or self.objective,
-            settings=self.settings | ({"network": network} if network else {}),
-            scores=[*map(_spelt, scores)] if scores else [x for x in self.scores if x not in own],
+            environment=self.environment | {"id": own.env or self.environment["id"]},
+            objective=own.objective or self.objective,
+            settings=self.settings | ({"network": own.network} if own.network else {}),
+            scores=[*map(_spelt, own.scores)]
+            or [x for x in self.scores if not own_code.is_path(x)],
         )
 
     def make_environment(self, **more: Any) -> Any:

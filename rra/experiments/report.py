@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rra.experiments import charts
 from rra.experiments.findings import Findings, Group
+from rra.experiments.own_code import OwnCode
 from rra.experiments.plan import Plan
 from rra.experiments.run import RUN, Run
 from rra.experiments.summary import labels_of, over_seeds, shared_and_varied
@@ -19,7 +20,7 @@ _MOST_SCATTERS = 24
 
 def _scores(groups: Sequence[Group]) -> str:
     texts = [x for group in groups for x in (group.plan.objective, *group.plan.scores)]
-    objectives = list(dict.fromkeys([*texts, "total()"]))
+    objectives = list(dict.fromkeys([*texts, *groups[0].seeds[0].trusted, "total()"]))
     table = [[group.score(text) for text in objectives] for group in groups]
     best = [max((x.mean for x in column if x), default=None) for column in zip(*table, strict=True)]
     lines = ["".join(f"<th>{escape(x)}</th>" for x in ("", "seeds", *objectives))]
@@ -32,7 +33,8 @@ def _scores(groups: Sequence[Group]) -> str:
         lines.append(cells)
     head, *body = (f"<tr>{line}</tr>" for line in lines)
     rows = f"<thead>{head}</thead><tbody>{''.join(body)}</tbody>"
-    return f'<div class="table"><table>{rows}</table></div>'
+    blank = "<p>For a blank, give your code to <code>rra report</code>, as with --scores.</p>"
+    return f'<div class="table"><table>{rows}</table></div>{blank * any(None in x for x in table)}'
 
 
 def _side_by_side(figures: dict[str, str | None]) -> str:
@@ -72,8 +74,8 @@ def _told_apart(plans: Sequence[Plan]) -> Iterator[Plan]:
         yield replace(plan, settings=plan.settings | repeat)
 
 
-def write_report(runs: Sequence[Run], title: str, path: Path) -> None:
-    findings = [Findings.of(run) for run in runs]
+def write_report(runs: Sequence[Run], title: str, path: Path, own: OwnCode) -> None:
+    findings = [Findings.of(run, own) for run in runs]
     grouped = over_seeds(zip(_told_apart([run.plan for run in runs]), findings, strict=True))
     environments = defaultdict(list)
     for plan, seeds in grouped:

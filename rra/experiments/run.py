@@ -18,8 +18,8 @@ from rra.agents import Agent
 from rra.agents.collector import Episode, pack, unpack
 from rra.agents.spaces import Array
 from rra.experiments.metrics import METRICS, TENSORBOARD, board_writer, figures_of
-from rra.experiments.own_code import name_in
-from rra.experiments.plan import Plan, objective_of
+from rra.experiments.own_code import name_in, objective_of
+from rra.experiments.plan import Plan
 from rra.pages import REPORT
 from rra.storage.folder import AGENT, Kind, read_record, replace_file
 from rra.storage.nesting import put_together, take_apart
@@ -28,24 +28,31 @@ RUN, RESULT = Kind("run", "run", format=1), Kind("result", "result", format=1)
 EPISODES = Kind("episodes", "episodes", format=1)
 BEST, LOCK = "best", ".lock"
 _MOST_KEPT_REWARDS = 250_000
-_UNKNOWN = "MODULE:NAME"
 
 Result = dict[str, Any]
+
+
+def _path_of(name: str | None) -> str:
+    """As far as a saved agent knows it."""
+    return f"MODULE:{name if name and name.isidentifier() else 'NAME'}"
 
 
 def _plan_of_agent(record: dict[str, Any]) -> Plan:
     """For a folder that `Agent.save` wrote."""
     world, objective = record["environment"], record["objective"]
-    environment: dict[str, Any] = {"id": _UNKNOWN}
+    environment: dict[str, Any] = {
+        "id": _path_of(world["id"]),
+        "name": world["id"] or "your environment",
+    }
     if world["id"] in gymnasium.registry and world["arguments"] is not None:
         limit = world["time_limit"] or -1
         environment = {"id": world["id"], **world["arguments"], "max_episode_steps": limit}
     return Plan(
         environment,
-        objective["text"] if objective["readable"] else _UNKNOWN,
+        objective["text"] if objective["readable"] else _path_of(objective["text"]),
         record["learner"],
         record["method"],
-        record["settings"] | ({"network": _UNKNOWN} if record.get("own_network") else {}),
+        record["settings"] | ({"network": _path_of(None)} if record.get("own_network") else {}),
         max(record["steps"], record["training"]["schedule"][1] if "training" in record else 0),
         record["seed"],
     )

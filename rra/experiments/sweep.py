@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rra.experiments.plan import Plan, settings_of
-from rra.experiments.tables import Table, keyed, listed, reading
+from rra.experiments.toml_files import Table, keyed, listed, reading
 from rra.settings.checks import whole_number
 
 MOST_TRIALS = 100_000

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from rra import storage
-from rra.agents.agent import Snapshot, prefixed, under
+from rra.agents.agent import Snapshot
 from rra.algebra import Aggregator
 from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
@@ -18,6 +18,7 @@ from rra.finance.members import Member
 from rra.finance.records import Record
 from rra.pages import REPORT
 from rra.storage.folder import Kind, replace_file
+from rra.storage.nesting import prefixed, under
 from rra_envs.terms import Terms
 
 if TYPE_CHECKING:

@@ -159,5 +159,7 @@ def backtest(
     orders[EQUAL] = equal_orders(inputs, decisions)
     if HOLD in orders:
         orders[HOLD] = orders[EQUAL][:1]
+    if not any(member.trust for each in ensembles.values() for member in each):
+        notes.append("No agent beat equal weights on validation, so each fold held those.")
     records = {name: record_of(inputs, decisions, x) for name, x in orders.items()}
     return Backtest(inputs, records, ensembles, objective, steps, seed, notes)

@@ -36,3 +36,15 @@ def put_together(record: Nest, tensors: dict[str, Tensor], path: str) -> Nest:
                 place = place[key]
             place[last] = tensor.numpy()
     return nest
+
+
+def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": torch.as_tensor(x) for name, x in arrays.items()}
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name.removeprefix(f"{prefix}."): x
+        for name, x in tensors.items()
+        if name.startswith(f"{prefix}.")
+    }

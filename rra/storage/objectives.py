@@ -23,8 +23,8 @@ def describe_objective(objective: Aggregator) -> dict[str, Any]:
 def restore_objective(saved: dict[str, Any], given: Aggregator | str | None) -> Aggregator:
     if given is None and not saved["readable"]:
         raise ValueError(
-            f"the agent has an objective of your own, {saved['text']}: give it again, as in "
-            "rra.load(path, objective=...)"
+            f"the agent has an objective of your own, {saved['text']}: give it again, as "
+            "objective=... or --objective"
         )
     objective = as_objective(saved["text"] if given is None else given)
     found, right = np.array(_behaviour(objective, saved["probes"])), np.array(saved["behaviour"])

@@ -92,7 +92,7 @@ def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) 
             )
 
 
-class Job:
+class Call:
     """A batched function's scan and outputs, for one objective and one form of each argument."""
 
     def __init__(
@@ -147,11 +147,11 @@ class Job:
 
 
 @lru_cache(maxsize=1024)
-def prepare(threads: int, *arguments: Any) -> tuple[Job, Plan, bool]:
-    job = Job(*arguments)
-    device = job.device or _CPU
-    recycle = device == _CPU and job.elements >= recycling.FEWEST_ELEMENTS
-    return job, job.plan(backend_for(device, threads)), recycle
+def prepare(threads: int, *arguments: Any) -> tuple[Call, Plan, bool]:
+    call = Call(*arguments)
+    device = call.device or _CPU
+    recycle = device == _CPU and call.elements >= recycling.FEWEST_ELEMENTS
+    return call, call.plan(backend_for(device, threads)), recycle
 
 
 def as_array(name: str, given: Any) -> Any:
@@ -185,14 +185,14 @@ def run(
             forms.append((each.dtype, each.shape, each.strides, None))
         arrays.append(each)
     try:
-        job, plan, recycle = prepare(
+        call, plan, recycle = prepare(
             torch.get_num_threads(), function, objective, lam, n_step, (*forms,)
         )
     except TypeError:
-        Job(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
+        Call(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
         raise
-    outputs = job.allocate(recycle)
-    if job.device is None:
+    outputs = call.allocate(recycle)
+    if call.device is None:
         plan.run(arrays + outputs)
     else:
         replayed(plan.run, arrays + outputs)

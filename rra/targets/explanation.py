@@ -7,7 +7,7 @@ import torch
 
 from rra.algebra import Aggregator, as_objective, text
 from rra.algebra.fold import REWARD, Fold, unmarked
-from rra.targets.calls import Job
+from rra.targets.calls import Call
 from rra.targets.channels import channels_of
 from rra.targets.methods import automatic
 from rra.targets.recursions import forward_of
@@ -68,8 +68,8 @@ def _source(objective: Aggregator, backend: str) -> str:
     numbers = np.empty((*_EXAMPLE_SHAPE, objective.size), np.float32)
     flags = np.empty(_EXAMPLE_SHAPE, bool)
     arrays = np.empty(_EXAMPLE_SHAPE, np.float32), flags, flags, numbers, numbers
-    job = Job("gae", objective, 0.95, None, [(x.dtype, x.shape, x.strides, None) for x in arrays])
-    return f"# rra.gae on float32 {list(_EXAMPLE_SHAPE)}\n{job.plan(backends[backend]).source()}"
+    call = Call("gae", objective, 0.95, None, [(x.dtype, x.shape, x.strides, None) for x in arrays])
+    return f"# rra.gae on float32 {list(_EXAMPLE_SHAPE)}\n{call.plan(backends[backend]).source()}"
 
 
 def explain(objective: Aggregator | str, source: str | None = None) -> str:

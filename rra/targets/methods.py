@@ -88,7 +88,7 @@ class Method(ABC):
         return self.score(targets, inputs) - self.score(values, inputs), targets
 
 
-class Suffix(Method):
+class SuffixMethod(Method):
     """The critic predicts the statistics of the rewards still to come."""
 
     name = "suffix"
@@ -122,7 +122,7 @@ class Suffix(Method):
         return advantages.nan_to_num(0, 0, 0), targets
 
 
-class Episode(Method):
+class EpisodeMethod(Method):
     """The critic predicts sums of signals that add up to the whole episode's value."""
 
     name = "episode"
@@ -195,7 +195,10 @@ class Episode(Method):
         return torch.cat(sums, dim=-1)
 
 
-METHODS: dict[str, type[Suffix | Episode]] = {"suffix": Suffix, "episode": Episode}
+METHODS: dict[str, type[SuffixMethod | EpisodeMethod]] = {
+    "suffix": SuffixMethod,
+    "episode": EpisodeMethod,
+}
 
 
 def automatic(objective: Aggregator) -> tuple[str, str]:

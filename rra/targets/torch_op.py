@@ -23,8 +23,8 @@ def _shapes(
     function: str, handle: str, lam: float, n_step: int | None, given: Sequence[Tensor | None]
 ) -> list[Tensor]:
     forms = [x if x is None else calls.Form(x.dtype, x.shape, x.stride(), x.device) for x in given]
-    job = calls.Job(function, BY_HANDLE[handle], lam, n_step, forms)
-    return job.allocate()
+    call = calls.Call(function, BY_HANDLE[handle], lam, n_step, forms)
+    return call.allocate()
 
 
 def run(

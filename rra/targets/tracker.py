@@ -12,7 +12,7 @@ from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import REWARD, unmarked
 from rra.targets.channels import EASING, ELAPSED, TERMINATED, TRUNCATED, channels_of
 from rra_kernels.capture import captured
-from rra_kernels.reference import Function
+from rra_kernels.function import Function
 from rra_kernels.scan import column, states
 
 Array = NDArray[np.float64]

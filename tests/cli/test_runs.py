@@ -144,6 +144,9 @@ def test_your_own_code_runs_only_when_you_name_it(run):
     run("report a")
     assert "lab" not in sys.modules
     assert '<td class="own">2</td><td class="">10</td>' in Path("a/report.html").read_text()
+    run("train lab:Corridor --algo qlearning --steps 40 --env-args max_episode_steps=5 --out b")
+    run("report b --scores lab:rms")
+    assert '</td><td class="">1</td><td class="">5</td>' in Path("b/report.html").read_text()
     assert run(f"eval a --env lab:Hall {own} --json")["value"] == 2
     with pytest.raises(SystemExit, match="Hall is not the environment"):
         run(f"resume a --steps 700 --env lab:Hall {own}")

@@ -76,6 +76,20 @@ def test_any_separator_dates_numbers_and_encoding(read, seed):
     assert_frame_equal(found, RIGHT.rename(columns={"NA": "Nestlé"}))
 
 
+@pytest.mark.parametrize("name", ["Telefónica", "Nestlé", "Gold (€)", "Münchener Rück"])
+@pytest.mark.parametrize("sign", ["€", "£"])
+def test_an_export_of_a_european_excel(read, name, sign):
+    lines = [f"{day}.03.2024;28.2{day},05 {sign};#NV;" for day in range(13, 30)]
+    lines += [f"30.03.2024; -   {sign};4,5;Dividende"]
+    found = read("\r\n".join([f"Datum;{name};B;Bemerkung", *lines]), "cp1252")
+    assert (found.count().to_dict(), found.iloc[0, 0]) == ({name: 17, "B": 1}, 28213.05)
+
+
+def test_another_code_page_is_given(tmp_path):
+    (tmp_path / "a.csv").write_text("Date,Газпром\n2024-03-14,1.5", "cp1251")
+    assert list(read_prices(tmp_path / "a.csv", encoding="cp1251")) == ["Газпром"]
+
+
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
 @pytest.mark.parametrize("layout", ["wide", "long", "fields", "zoned"])
 def test_workbooks_and_parquet(tmp_path, suffix, layout):

@@ -29,9 +29,11 @@ def _require_within(count: int, most: int, what: str) -> None:
         raise ValueError(f"it has {count:,} {what}, and a price file may have {most:,}")
 
 
-def _from_text(contents: bytes) -> Grid:
-    if (decoded := from_bytes(contents).best()) is None:
-        raise ValueError("it is not text, an .xlsx workbook or Parquet")
+def _from_text(contents: bytes, encoding: str | None) -> Grid:
+    # A table of numbers has too few letters to tell one code page from another.
+    allowed = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
+    if (decoded := from_bytes(contents, cp_isolation=allowed, threshold=1).best()) is None:
+        raise ValueError(f"it is not an .xlsx workbook, Parquet, or text in {' or '.join(allowed)}")
     text = io.StringIO(str(decoded), newline=None).getvalue()
     opening = text.split("\n", OPENING_LINES)[:OPENING_LINES]
 
@@ -89,7 +91,7 @@ def _from_parquet(path: Path) -> Grid:
     return Grid(pd.concat([header.astype(str), body.astype(str)], ignore_index=True), True)
 
 
-def grid_of(path: Path, sheet: str | None) -> Grid:
+def grid_of(path: Path, sheet: str | None, encoding: str | None) -> Grid:
     _require_within(path.stat().st_size, MOST_BYTES, "bytes")
     kind = path.suffix.lower()
     if kind in (".xls", ".ods", ".numbers"):
@@ -101,7 +103,7 @@ def grid_of(path: Path, sheet: str | None) -> Grid:
             grid = (
                 _from_parquet(path)
                 if kind in (".parquet", ".pq")
-                else _from_text(path.read_bytes())
+                else _from_text(path.read_bytes(), encoding)
             )
     except (csv.Error, zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"it is damaged: {error}") from None

@@ -19,6 +19,8 @@ _ALSO_TICKERS = ["price", "last", "nav", "value", "prc"]
 _PRICES = [*_ADJUSTED, *_CLOSES, *_ALSO_TICKERS]  # the best first
 _BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividends"}
 _NOTES = {"comment", "comments", "currency", "notes", "remarks", "source", "weekday"}
+_NOTES |= {"bemerkung", "bemerkungen", "kommentar", "währung", "quelle", "wochentag"}
+_NOTES |= {"commentaire", "remarques", "devise", "comentarios", "notas", "moneda"}
 _ASSETS = ["ticker", "symbol", "isin", "asset", "instrument", "security", "code", "permno", "name"]
 _DATES = {
     "date",

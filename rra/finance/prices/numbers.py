@@ -8,21 +8,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-_MISSING = {
-    "",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-    "#n/a",
-}
+_MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "null", "none"}
+_MISSING |= {"#n/a", "#nv", "#n/d", "#n/b"}  # a spreadsheet's, in several languages
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩]|[A-Z]{3}|kr\.?|zł"
 _GROUPINGS = {".": "[,' ]", ",": "[.' ]"}  # by the decimal mark
 _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:G\d{2,3})*G\d{3}|\d*)(?:[D]\d*)?(?:[eE][-+]?\d+)?"
@@ -46,8 +33,9 @@ def prices_of(
     """From the column "text", NaN where it is missing. One decimal mark must fit every line."""
     if decimal not in (None, *_FORMS):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
-    given = ~records["text"].str.lower().isin(_MISSING)
-    texts, prices = _bare(records["text"][given]), np.full(len(records), np.nan)
+    bare = _bare(records["text"])
+    given = ~(records["text"].str.lower().isin(_MISSING) | bare.str.strip().eq("-"))
+    texts, prices = bare[given], np.full(len(records), np.nan)
 
     def place(faulty: Array) -> str:
         line, asset, text = records[given].iloc[np.argmax(faulty)][["line", "asset", "text"]]

@@ -22,6 +22,7 @@ def read_prices(
     date_order: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """A float column for each asset, by ascending date. NaN marks a day on which it has no price.
 
@@ -33,8 +34,9 @@ def read_prices(
         date_order: "day first", "month first" or "year first", where the dates leave it open.
         decimal: "." or ",", where the numbers leave it open.
         sheet: Where several sheets of a workbook hold dates.
+        encoding: Of text that is neither Unicode nor Windows-1252, such as "cp1251".
     """
-    return _read(files, False, column, date_order, decimal, sheet)
+    return _read(files, False, column, date_order, decimal, sheet, encoding)
 
 
 def read_features(
@@ -44,9 +46,10 @@ def read_features(
     date_order: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """As `read_prices`, for series that may be 0 or negative, such as a rate or a spread."""
-    return _read(files, True, column, date_order, decimal, sheet)
+    return _read(files, True, column, date_order, decimal, sheet, encoding)
 
 
 def _read(
@@ -56,6 +59,7 @@ def _read(
     date_order: str | None,
     decimal: str | None,
     sheet: str | None,
+    encoding: str | None,
 ) -> pd.DataFrame:
     paths = [Path(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
@@ -63,7 +67,7 @@ def _read(
     tables = []
     for number, path in enumerate(paths):
         try:
-            grid = grid_of(path, sheet)
+            grid = grid_of(path, sheet, encoding)
             dates, records = records_of(grid.cells, path.stem, column)
             records["date"] = dates_of(dates, date_order)[
                 dates.index.searchsorted(records["line"].to_numpy())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rra.cli.backtest import backtest
 from rra.cli.parsing import parse
+from rra.experiments.own_code import objective_of
 
 if TYPE_CHECKING:
     from rra.finance.result import Backtest
@@ -30,7 +31,6 @@ def prepared(
 ) -> tuple[Path, Callable[[], "Backtest"]]:
     """Its folder, which is named for all that decides the result, and what runs it if need be."""
     from rra import finance, storage
-    from rra.experiments.plan import objective_of
     from rra.pages import REPORT
 
     given = {name: x for name, x in where.items() if x is not None}
