@@ -8,7 +8,6 @@ _LANDER = {"n_steps": 256, "batch_size": 128, "learning_rate": 2e-3}
 # Many joints: wide noise on each is a fall, or a cost, before anything is learned.
 _JOINTED = {"n_steps": 256, "batch_size": 128, "learning_rate": 5e-4, "log_std_init": -1.0}
 _PENDULUM = {"batch_size": 128, "learning_starts": 400, "tau": 0.02}
-_CONTROL = {"net_arch": (128, 128), "batch_size": 128, "tau": 0.01, "learning_starts": 5000}
 # A backtest: small networks have little room to memorise, and the inputs are scaled already.
 _TILTS = {"net_arch": (8,), "normalize_observations": False, "learning_rate": 8e-3}
 # Mirrored noise can be faint, so that its own trades do not swamp the costs. Pairs share a batch.
@@ -49,8 +48,13 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("PPO", "LunarLanderContinuous-v3"): _LANDER | {"gae_lambda": 0.98, "ent_coef": 0.005},
     ("DQN", "LunarLander-v3"): {"exploration_fraction": 0.1, "target_update_interval": 1000},
     ("PPO", "Hopper-v5"): _JOINTED,
-    ("TD3", "LunarLanderContinuous-v3"): _CONTROL | {"n_steps": 3},
-    ("TD3", "Hopper-v5"): _CONTROL | {"n_envs": 2, "n_steps": 5},
+    ("TD3", "LunarLanderContinuous-v3"): {
+        "net_arch": (128, 128),
+        "batch_size": 128,
+        "tau": 0.01,
+        "learning_starts": 5000,
+        "n_steps": 3,
+    },
     ("PPO", "HalfCheetah-v5"): _JOINTED,
     ("PPO", "Ant-v5"): _JOINTED,
 }
