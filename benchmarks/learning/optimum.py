@@ -13,7 +13,10 @@ import numpy as np
 
 import rra
 from rra.agents.evaluation import margin
-from rra.experiments import Trial, run_sweep
+from rra.experiments.options import Options
+from rra.experiments.plan import Plan
+from rra.experiments.runner import run_sweep
+from rra.workers import Workers
 
 CASES = json.loads((Path(__file__).parents[2] / "tests/cases/mdps.json").read_text())
 OBJECTIVES = (
@@ -34,9 +37,6 @@ def continuous(P):
         lambda x: int(x[0] > 0),
         gymnasium.spaces.Box(-1, 1, (1,)),
     )
-
-
-gymnasium.register("Continuous-v0", continuous)
 
 
 def random_table(seed, depth=4, width=3, actions=3):
@@ -79,8 +79,8 @@ def chooser(agent):
 
 def trials(seeds):
     def trial(name, P, objective, learner, seed, steps=50_000, id="rra/Tabular-v0"):
-        return Trial(
-            {"id": id, "name": name, "P": P}, objective, learner, "auto", {}, steps, seed, 1, []
+        return Plan(
+            {"id": id, "name": name, "P": P}, objective, learner, "auto", {}, steps, seed, 1, [], 0
         )
 
     for seed in seeds:
@@ -92,7 +92,13 @@ def trials(seeds):
         for case in (x for x in CASES if x["name"] in ("gamble", "memory")):
             for learner in ("TD3", "SAC"):
                 yield trial(
-                    case["name"], case["P"], case["objective"], learner, seed, 6000, "Continuous-v0"
+                    case["name"],
+                    case["P"],
+                    case["objective"],
+                    learner,
+                    seed,
+                    6000,
+                    f"{__file__}:continuous",
                 )
 
 
@@ -105,7 +111,7 @@ def main():
     given = parser.parse_args()
     chosen = [each for each in trials(given.seeds) if each.learner in given.learners]
     shares = defaultdict(list)
-    for trial, result in run_sweep(chosen, given.out, given.workers):
+    for trial, result in run_sweep(chosen, given.out, Workers(given.workers), Options()):
         if isinstance(result, Exception):
             raise result
         P, objective = trial.environment["P"], rra.parse(trial.objective)

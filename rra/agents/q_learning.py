@@ -37,6 +37,7 @@ class QLearning(Agent[QLearningSettings]):
         self._table = {
             "values": np.zeros((*shape, self.method.width)),
             "steps_left": np.zeros(shape),
+            "to_untried": np.zeros(shape),  # steps to the nearest action that has not been tried
             "visits": np.zeros(shape, np.int64),
             "outcome": np.zeros((*shape, 2)),  # the one next row and signal so far; else NaN
         }
@@ -77,6 +78,14 @@ class QLearning(Agent[QLearningSettings]):
     def _act(self, states: Array) -> Array:
         return self._greedy(self._find(states), states)[:, None]
 
+    def _with_scouts(self, rows: Array, actions: Array) -> Array:
+        """Every fourth copy heads for an untried action. Chance seldom finds a distant one."""
+        distances = self._table["to_untried"][rows[3::4]]
+        actions[3::4] = np.where(
+            distances.min(axis=1) < np.inf, distances.argmin(axis=1), actions[3::4]
+        )
+        return actions
+
     def _round(self, collector: Collector, most: int) -> None:
         rows = self._find_or_add(collector.states)
         untried = self._table["visits"][rows] == 0
@@ -86,7 +95,8 @@ class QLearning(Agent[QLearningSettings]):
         epsilon = self.settings.epsilon(self.steps, self._last_step)
         explores = self._random.random((collector.size, 1)) < epsilon
         uniform = self.world.actions.uniform(collector.size, self._random)
-        step = self._step(collector, np.where(explores, uniform, actions[:, None]))
+        actions = np.where(explores[:, 0], uniform[:, 0], actions)
+        step = self._step(collector, self._with_scouts(rows, actions)[:, None])
         self.method.refresh(self._tracker)
 
         next_rows = self._find_or_add(step.next_states)
@@ -104,8 +114,11 @@ class QLearning(Agent[QLearningSettings]):
         outcomes = np.stack(
             [np.where(step.terminated, -1, next_rows), step.signals.sum(axis=1)], axis=1
         )
+        nearest = self._table["to_untried"][next_rows].min(axis=1)
+        to_untried = np.where(step.terminated | step.truncated, np.inf, 1 + nearest)
         for lane in np.flatnonzero(step.real):
             pair = rows[lane], step.actions[lane, 0]
+            self._table["to_untried"][pair] = to_untried[lane]
             self._learn(pair, targets[0, lane].numpy(), steps_left[lane], outcomes[lane])
 
     def _learn(
@@ -134,6 +147,7 @@ class QLearning(Agent[QLearningSettings]):
 
     def _restore(self, tensors: dict[str, Tensor]) -> None:
         self._table = {name: x.numpy() for name, x in under("table", tensors).items()}
+        self._table.setdefault("to_untried", np.zeros_like(self._table["steps_left"]))
         keys = np.split(
             tensors["keys.bytes"].numpy(), tensors["keys.lengths"].numpy().cumsum()[:-1]
         )

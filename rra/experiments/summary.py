@@ -31,7 +31,8 @@ class Estimate(NamedTuple):
         def shown(x: float, digits: int) -> str:
             return f"{x:.{max(digits, len(f'{abs(x):.0f}')) if abs(x) < 1e7 else digits}g}"
 
-        return shown(self.mean, 4) + f" ± {shown(self.margin, 2)}" * math.isfinite(self.margin)
+        half = self.margin * (self.margin > 1e-12 * abs(self.mean))  # and not just rounding
+        return shown(self.mean, 4) + f" ± {shown(half, 2)}" * math.isfinite(self.margin)
 
 
 class Row(NamedTuple):

@@ -175,3 +175,10 @@ def test_on_cuda(name, method, tmp_path):
 def test_mistakes_are_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_q_learning_finds_a_prize_that_chance_would_not():
+    """Twelve right moves in a row: any other ends the episode with a little."""
+    P = [[[(1.0, 0, 0.1, True)]] * 3 + [[(1.0, x + 1, 0.0, False)]] for x in range(12)]
+    env = gymnasium.make("rra/Tabular-v0", P=[*P, [[(1.0, 0, 5.0, True)]] * 4])
+    assert rra.QLearning(env, "total()").learn(8000).evaluate(1).value == 5

@@ -247,7 +247,10 @@ def test_a_run_of_format_1_opens_and_goes_on(run, name):
     shutil.copytree(SAVED / name, name)
     right = json.loads((SAVED / "values.json").read_text())[name]
     assert run(f"eval {name} --best --json")["value"] == pytest.approx(right["best"], rel=1e-3)
-    assert run(f"resume {name} --json")["value"] == pytest.approx(right["resumed"], rel=1e-2)
+    assert run(f"eval {name} --json")["value"] == pytest.approx(right["latest"], rel=1e-3)
+    assert rra.load(name).steps_left == 24
+    run(f"resume {name}")
+    assert rra.load(name).steps == 64
     assert len(read_metrics(Path(name))) == right["rows"]
 
 

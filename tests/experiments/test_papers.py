@@ -1,6 +1,7 @@
 """The sweep files in benchmarks/ start, so that none rots."""
 
 import json
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -74,3 +75,8 @@ def test_figure_4_has_the_theorems_terminal_values():
         if (name := trial.environment["id"]).startswith("rra/") and "terminal" in trial.objective:
             right = rra.terminal_value(gymnasium.make(name), 0.99).value
             assert rra.parse(trial.objective).init[0] == pytest.approx(right, rel=1e-5)
+
+
+@pytest.mark.parametrize("path", sorted(BENCHMARKS.glob("learning/*.py")), ids=lambda x: x.stem)
+def test_a_script_finds_what_it_imports(path):
+    assert runpy.run_path(str(path))["__doc__"]
