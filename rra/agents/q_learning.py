@@ -79,7 +79,12 @@ class QLearning(Agent[QLearningSettings]):
         return self._greedy(self._find(states), states)[:, None]
 
     def _with_scouts(self, rows: Array, actions: Array) -> Array:
-        """Every fourth copy heads for an untried action. Chance seldom finds a distant one."""
+        """Every fourth copy heads for an untried action, where the running statistic is seen.
+
+        That makes the states a deep tree, in which chance seldom finds one.
+        """
+        if not self._tracker.feature_names:
+            return actions
         distances = self._table["to_untried"][rows[3::4]]
         actions[3::4] = np.where(
             distances.min(axis=1) < np.inf, distances.argmin(axis=1), actions[3::4]
