@@ -10,7 +10,7 @@ import triton
 from timing import header, row
 
 import rra
-from rra.targets.calls import Job
+from rra.targets.calls import Call
 from rra_kernels.gpu import ragged
 from rra_kernels.gpu.backend import Gpu, compiled_for
 from rra_kernels.scan import states
@@ -36,7 +36,7 @@ def launches(function, text, shape, n_step):
     flags = torch.empty(shape, dtype=torch.bool, device="meta")
     tensors = torch.empty(shape, device="meta"), flags, flags, statistics, statistics
     forms = [x if x is None else (x.dtype, x.shape, x.stride(), H100.device) for x in tensors]
-    job = Job(function, objective, 0.95 if function == "gae" else 1.0, n_step, forms)
+    job = Call(function, objective, 0.95 if function == "gae" else 1.0, n_step, forms)
     return [launch for launch, _ in job.plan(H100).steps]
 
 

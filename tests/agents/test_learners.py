@@ -90,7 +90,7 @@ TOP, BOTTOM = [-4, -1, -2, -1, 10], [-3, -2, -2, -2, 10]
     ],
 )
 def test_the_grids_paths(text, path, method):
-    steps = 50_000 if (text, method) == ("mean()", "episode") else 10_000
+    steps = 50_000 if method == "episode" and ("mean" in text or "min()" in text) else 10_000
     (episode,) = rra.QLearning("rra/Grid-v0", text, method=method).learn(steps).evaluate(1).episodes
     assert episode.terminated
     assert rra.parse(text)(episode.rewards) == pytest.approx(

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import rra
-from rra.targets.calls import INPUTS, Job
+from rra.targets.calls import INPUTS, Call
 from rra_kernels import reference
 from rra_kernels.cpu.backend import Cpu
 from rra_kernels.gpu.backend import Gpu
@@ -59,7 +59,7 @@ def check(backend, job, arrays, start=None):
 def job_for(function, objective, lam, arrays):
     given = [arrays.get(name) for name in INPUTS]
     forms = [x if x is None else (x.dtype, x.shape, x.strides, None) for x in given]
-    return Job(function, objective, lam, None, forms)
+    return Call(function, objective, lam, None, forms)
 
 
 @pytest.mark.parametrize(
