@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from rra.cli.report import report
 from rra.cli.sweep import sweep
 from rra.cli.train import resume, train
 from rra.cli.weights import weights
+from rra.experiments.own_code import library_folders
 from rra.settings.checks import one_of
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -38,7 +38,7 @@ def _one_line(error: Exception) -> str:
     """With the place, if the error came from the user's own code."""
     expected = isinstance(error, ValueError | TypeError | OSError)
     text = " ".join((str(error) if expected else f"{type(error).__name__}: {error}").split())
-    ours = [sysconfig.get_path(x) for x in ("purelib", "platlib", "stdlib")]
+    ours = library_folders()
     ours += [*sys.modules["rra"].__path__, *sys.modules["rra_envs"].__path__, "<"]
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(tuple(ours)) and "rra_kernels" not in frame.filename:

@@ -44,14 +44,14 @@ def sweep(
     from rra.experiments.runner import run_sweep
     from rra.experiments.summary import labels_of, markdown, summarise
     from rra.experiments.sweep import read_sweep
-    from rra.finance.saving import KIND
     from rra.pages import REPORT
+    from rra.storage.folder import BACKTEST
 
     given = {"steps": steps, "seeds": seeds}
     overrides = {name: whole_number(name, x, 0) for name, x in given.items() if x is not None}
     trials, tables = read_sweep(file, reduced, **overrides)
     out = out or Path("runs", file.stem + "-reduced" * reduced)
-    if Run.is_in(out) or (out / KIND.record).exists():
+    if Run.is_in(out) or (out / BACKTEST.record).exists():
         raise FileExistsError(f"{out} is a run or a backtest: give the sweep a folder of its own")
     backtests = [
         prepared(table, asdict(where) | {"device": running.device}, out) for table in tables

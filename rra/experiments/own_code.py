@@ -77,9 +77,13 @@ def objective_of(text: str) -> "Aggregator":
     return as_objective(found() if callable(found) and not isinstance(found, Aggregator) else found)
 
 
+def library_folders() -> list[str]:
+    """Python's own, and those of installed packages."""
+    return [sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")]
+
+
 def source_of(path: str) -> Path | None:
     """The file or package that another machine needs, unless it is installed."""
     top = sys.modules[module_of(path).__name__.partition(".")[0]]
     source = Path(next(iter(getattr(top, "__path__", [top.__file__]))))
-    installed = (sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib"))
-    return None if any(map(source.is_relative_to, installed)) else source
+    return None if any(map(source.is_relative_to, library_folders())) else source

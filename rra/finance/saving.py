@@ -17,14 +17,13 @@ from rra.finance.inputs import Inputs
 from rra.finance.members import Member
 from rra.finance.records import Record
 from rra.pages import REPORT
-from rra.storage.folder import Kind, replace_file
+from rra.storage.folder import BACKTEST, replace_file
 from rra.storage.nesting import prefixed, under
 from rra_envs.terms import Terms
 
 if TYPE_CHECKING:
     from rra.finance.result import Backtest
 
-KIND = Kind("backtest", "backtest", format=1)
 _TABLES = "weights", "returns", "trades", "metrics", "folds"
 _PARTS = "weights", "trades", "periods"
 
@@ -32,7 +31,7 @@ _PARTS = "weights", "trades", "periods"
 def require_room(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, not a folder")
-    for name in (KIND.record, REPORT, *(f"{x}.csv" for x in _TABLES)):
+    for name in (BACKTEST.record, REPORT, *(f"{x}.csv" for x in _TABLES)):
         if (folder / name).exists():
             raise FileExistsError(f"{folder} has a {name}: choose another folder, or overwrite")
 
@@ -73,7 +72,7 @@ def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
         "columns": {name: list(map(str, frame.columns)) for name, frame in frames.items()},
         "folds": folds,
     }
-    storage.write(folder, record, tensors, None, KIND)
+    storage.write(folder, record, tensors, None, BACKTEST)
     returns = pd.DataFrame({name: x.returns for name, x in result.records.items()})
     returns["cash"] = next(iter(result.records.values())).periods["cash"]
     tables = result.weights, returns, result.trades, result.comparison, result.folds
@@ -84,7 +83,7 @@ def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
 
 def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
     """The fields of the `Backtest`."""
-    record, tensors = storage.read(folder, KIND)
+    record, tensors = storage.read(folder, BACKTEST)
 
     def frame(name: str) -> Any:
         if name not in record["columns"]:

@@ -33,6 +33,7 @@ class Kind(NamedTuple):
 
 
 AGENT = Kind("agent", "tensors", format=1)
+BACKTEST = Kind("backtest", "backtest", format=1)
 
 
 def versions(*others: str) -> dict[str, str]:
