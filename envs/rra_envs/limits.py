@@ -14,6 +14,14 @@ def layers_of(env: Any) -> list[Any]:
     return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+def every_layer(env: Any) -> list[Any]:
+    """A single or vector environment, its wrappers, and those of its members; outermost first."""
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        return [env, *every_layer(env.env)]
+    members = env.envs if isinstance(env, gymnasium.vector.SyncVectorEnv) else []
+    return [env, *(layer for each in members for layer in every_layer(each))]
+
+
 def is_bare(env: Any) -> bool:
     """Whether it has only the wrappers that `gymnasium.make` adds."""
     standard = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker

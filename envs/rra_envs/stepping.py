@@ -8,12 +8,13 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -26,18 +27,61 @@ Array = NDArray[Any]
 Encode = Callable[[Sequence[Any]], Array]
 
 _SPIN_SECONDS = 5e-4  # waking a process that sleeps takes as long as a step
+OLD_GYM = (
+    "it has the old Gym interface. In Gymnasium's, `reset(seed=None, options=None)` returns "
+    "(observation, info), and `step` returns (observation, reward, terminated, truncated, info)"
+)
+
+
+def _copied(value: Any) -> Any:
+    """Environments reuse their buffers, and may share one with each other."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {key: _copied(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [_copied(part) for part in value]
+    return value if isinstance(value, int | float | np.generic) else np.asarray(value).copy()
+
+
+def reset(env: Any, seed: int | None = None) -> Any:
+    """The first observation of a single environment's next episode."""
+    try:
+        result = env.reset() if seed is None else env.reset(seed=seed)
+    except TypeError as error:
+        if not re.search(
+            r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)
+        ):
+            raise
+        raise TypeError(f"the environment's {error}: {OLD_GYM}") from None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict | None)):
+        raise TypeError(f"the environment's `reset` returns no info: {OLD_GYM}")
+    return _copied(result[0])
+
+
+def step(env: Any, action: Any) -> tuple[Any, Any, bool, bool]:
+    """A single environment's observation, reward, terminated and truncated."""
+    try:
+        observation, reward, terminated, truncated, _ = env.step(action)
+    except ValueError as error:  # which may arise in a wrapper
+        if "(expected 5, got 4)" not in str(error):
+            raise
+        raise TypeError(f"the environment's `step` returns four values: {OLD_GYM}") from None
+    if not isinstance(reward, float):
+        reward = np.array(reward, float)
+        reward = reward.item() if reward.size == 1 else reward
+    return _copied(observation), reward, bool(terminated), bool(truncated)
 
 
 def step_each(envs: Sequence[Any], actions: Array, encode: Encode) -> tuple[Array, ...]:
     """The observations before and after any reset, the rewards, terminated and truncated."""
-    results = [env.step(action) for env, action in zip(envs, actions, strict=True)]
-    seen, rewards, terminated, truncated, _ = zip(*results, strict=True)
-    observations = reached = encode(seen)  # a copy, before a reset can reuse the buffers
+    seen, rewards, terminated, truncated = zip(*map(step, envs, actions), strict=True)
+    observations = reached = encode(seen)
     flags = np.array(terminated, bool), np.array(truncated, bool)
     if any(terminated) or any(truncated):
         ended = (flags[0] | flags[1]).nonzero()[0]
         observations = reached.copy()
-        observations[ended] = encode([envs[lane].reset()[0] for lane in ended.tolist()])
+        observations[ended] = encode([reset(envs[lane]) for lane in ended.tolist()])
     return reached, observations, np.array(rewards, float), *flags
 
 
@@ -96,7 +140,7 @@ class Worker:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
-        weakref.finalize(self, _stop, self._process, self._line, os.getpid())
+        self.close = weakref.finalize(self, _stop, self._process, self._line, os.getpid())
 
     def has_the_rules_of(self, env: Any) -> bool:
         """To be asked first, and once."""
@@ -133,7 +177,7 @@ def _serve(descriptor: int, recipe: dict[str, Any], count: int) -> None:
     with contextlib.suppress(ConnectionError):
         line.sendall(_rules(envs[0]))
         seeds = _receive(line, np.empty(count, np.int64)).tolist()
-        line.sendall(encode([x.reset(seed=n)[0] for x, n in zip(envs, seeds, strict=True)]).data)
+        line.sendall(encode(list(map(reset, envs, seeds))).data)
         while True:
             actions = _receive(line, np.empty((len(envs), *space.shape), space.dtype))
             line.sendall(np.column_stack(step_each(envs, actions, encode)).tobytes())

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,9 @@ class Function:
                 given = [np.asarray(x) for x in arguments]
                 return self._run(np, given + [np.float64(x) for x in self._constants])
         numbers = (*arguments, *self._constants)
+        make = partial(tensor.new_full, dtype=None if tensor.is_floating_point() else torch.float64)
         return self._run(
-            torch, [x if isinstance(x, torch.Tensor) else tensor.new_full((), x) for x in numbers]
+            torch, [x if isinstance(x, torch.Tensor) else make((), x) for x in numbers]
         )
 
     def _run(self, library: Any, values: list[Any]) -> tuple[Any, ...]:

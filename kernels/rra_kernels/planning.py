@@ -1,11 +1,12 @@
 """Turns a scan and its inputs' layouts into launches, for either back end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from rra_kernels import affine
+from rra_kernels import affine, reference
+from rra_kernels.fallback import Kernel
 from rra_kernels.graph import substitute
 from rra_kernels.launch import Backend, Launch, Layout, Parallel, placeholders
 from rra_kernels.lowering import lower
@@ -108,7 +109,7 @@ class Plan:
         backend: Backend,
         has_start: bool = False,
     ) -> None:
-        rows, lanes = shape
+        (rows, lanes), given = shape, scan
         scan, parallel = _analyse(scan)
         inputs = {name: _tidy(layout, rows, lanes) for name, layout in inputs.items()}
         whole = Launch(scan, parallel, inputs, output_dtype, rows, lanes, rows, has_start=has_start)
@@ -126,21 +127,25 @@ class Plan:
             chunks = -(-rows // -(-rows // chunks))  # so that none is empty
             self.steps = _chunked(replace(whole, chunks=chunks), parallel, buffers)
             self._scratch = [chunks * lanes * len(x) for x in (parallel.fields, scan.step)]
-        self._compiled: list[Any] | None = None
+        self._plain = partial(reference.run_on_buffers, given, list(inputs), shape)
+        self._kernel = Kernel(self._compile, self._plain)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_compiled": None}
+        return vars(self) | {"_kernel": Kernel(self._compile, self._plain)}
 
     def source(self) -> str:
         return "\n\n".join(self.backend.source(launch) for launch, _ in self.steps)
 
+    def _compile(self) -> Callable[[Sequence[Any]], None]:
+        kernels = [self.backend.compile(launch) for launch, _ in self.steps]
+
+        def run_all(buffers: Sequence[Any]) -> None:
+            buffers = [*buffers, *map(self.backend.scratch, self._scratch)]
+            for kernel, (_, taken) in zip(kernels, self.steps, strict=True):
+                kernel([buffers[index] for index in taken])
+
+        return kernels[0] if len(kernels) == 1 else run_all
+
     def run(self, buffers: Sequence[Any]) -> None:
         """`buffers` are the inputs, the contiguous outputs to fill, and any start."""
-        if self._compiled is None:
-            self._compiled = [self.backend.compile(launch) for launch, _ in self.steps]
-        if len(self._compiled) == 1:
-            self._compiled[0](buffers)
-            return
-        buffers = [*buffers, *map(self.backend.scratch, self._scratch)]
-        for kernel, (_, taken) in zip(self._compiled, self.steps, strict=True):
-            kernel([buffers[index] for index in taken])
+        self._kernel.run(buffers)

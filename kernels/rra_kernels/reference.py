@@ -1,42 +1,96 @@
-"""Plain evaluation of scans: slow, short, and what the kernels must agree with."""
+"""Plain evaluation of scans, in NumPy or torch: slow, short, and what the kernels must agree with.
 
-from collections.abc import Mapping
+It also stands in for a kernel that cannot be compiled.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from rra_kernels.function import Function
 from rra_kernels.graph import Node, ordered
-from rra_kernels.scan import FIRST, Scan, states
+from rra_kernels.scan import FIRST, Scan, column, states
 
 
-def run(
-    scan: Scan, inputs: Mapping[str, NDArray[Any]], start: NDArray[Any] | None = None
-) -> list[NDArray[np.float64]]:
-    """The outputs of `scan` on arrays of [rows, lanes, components], from `start` [lanes, size]."""
-    rows, lanes, _ = next(iter(inputs.values())).shape
-    size = len(scan.initial)
+def _float64(values: Any) -> Any:
+    """A tensor on a GPU stays there, and all else becomes a NumPy array."""
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values, np.float64)
+    values = values.detach().double()
+    return values.numpy() if values.is_cpu else values
+
+
+def _full(like: Any, shape: tuple[int, ...], value: float) -> Any:
+    if isinstance(like, torch.Tensor):
+        return like.new_full(shape, value)
+    return np.full(shape, value, np.float64)
+
+
+def _fill(output: Any, values: Any) -> None:
+    if isinstance(output, torch.Tensor) and isinstance(values, np.ndarray):
+        values = torch.from_numpy(values)
+    with np.errstate(over="ignore"):
+        output[...] = values.reshape(output.shape)
+
+
+def run(scan: Scan, inputs: Mapping[str, Any], start: Any = None) -> list[Any]:
+    """The float64 outputs of `scan` on [rows, lanes, components], from `start` [lanes, size]."""
+    inputs = {name: _float64(x) for name, x in inputs.items()}
+    like, size = next(iter(inputs.values())), len(scan.initial)
+    rows, lanes, _ = like.shape
     loads = [node for node in ordered(scan.roots) if node.op in ("column", "flag")]
-    step = Function([FIRST, *states(size), *loads], scan.roots)
+    step = Function([*states(size), FIRST, *loads], scan.roots)
+    outputs = [_full(like, (rows, lanes, len(output)), 0) for output in scan.outputs]
+    columns = [output[..., index] for output in outputs for index in range(output.shape[-1])]
+    initial = [_full(like, (), x) for x in scan.initial] if start is None else list(start.T)
 
     def load(node: Node, row: int) -> Any:
         name, component = node.label
-        return inputs[name][row, :, component].astype(bool if node.op == "flag" else np.float64)
+        values = inputs[name][row, :, component]
+        return values != 0 if node.op == "flag" else values
 
-    def walk(order: range, results: NDArray[np.float64]) -> None:
-        carried = scan.initial if start is None else tuple(start.T)
+    def walk(order: range) -> None:
+        carried: Sequence[Any] = initial
         for row in order:
-            values = step(row == order[0], *carried, *[load(node, row) for node in loads])
+            first = _full(like, (), row) == order[0]
+            values = step(*carried, first, *[load(node, row) for node in loads])
             carried = values[:size]
-            for index, value in enumerate(values[size:]):
-                results[row, :, index] = value
+            for stored, value in zip(columns, values[size:], strict=True):
+                stored[row] = value
 
-    widths = [len(output) for output in scan.outputs]
-    results = np.empty((rows, lanes, sum(widths)))
     if scan.window is None:
-        walk(range(rows)[::-1] if scan.reverse else range(rows), results)
+        walk(range(rows)[::-1] if scan.reverse else range(rows))
     else:
         for row in range(rows):  # later windows mend the rows that this one passes through
-            walk(range(rows)[row : row + scan.window][::-1], results)
-    return np.split(results, np.cumsum(widths)[:-1], axis=2)
+            walk(range(rows)[row : row + scan.window][::-1])
+    return outputs
+
+
+def run_on_buffers(
+    scan: Scan, names: Sequence[str], shape: tuple[int, int], buffers: Sequence[Any]
+) -> None:
+    """As `Plan.run`. The first buffers are the inputs `names`, each of `shape` rows and lanes."""
+    inputs = {name: x.reshape(*shape, -1) for name, x in zip(names, buffers, strict=False)}
+    others = buffers[len(names) :]
+    start = others[-1].reshape(shape[1], -1) if others[len(scan.outputs) :] else None
+    for output, values in zip(others, run(scan, inputs, start), strict=False):
+        _fill(output, values)
+
+
+def fold_episodes(step: Sequence[Node], _: Any, rewards: Any, edges: Any, table: Any) -> None:
+    """As a back end's `folder`: takes each row of `table` back through its episode's rewards."""
+    update, rewards = Function([column("rewards"), *states(len(step))], step), _float64(rewards)
+    lengths = edges[1:] - edges[:-1]
+    for back in range(1, int(lengths.max()) + 1):
+        going = lengths >= back
+        after = update(rewards[edges[1:][going] - back], *table[going].T)
+        for index, values in enumerate(after):
+            table[going, index] = values
+
+
+def shift_episodes(_: Any, rewards: Any, edges: Any, amounts: Any, out: Any) -> None:
+    """As a back end's `shifter`: adds each episode's amount to its rewards."""
+    repeat = np.repeat if isinstance(amounts, np.ndarray) else torch.repeat_interleave
+    _fill(out, _float64(rewards) + repeat(amounts, edges[1:] - edges[:-1]))

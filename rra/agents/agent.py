@@ -1,8 +1,10 @@
 """What every learner does alike: set up, learn, evaluate, act and save."""
 
+import copy
 import dataclasses
 import json
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -13,7 +15,8 @@ import torch
 from torch import Tensor
 
 from rra import storage
-from rra.agents import evaluation
+from rra.agents import evaluation, time_limits, wrapper_state
+from rra.agents.batches import Batch
 from rra.agents.collector import Collector, Episode, TrainingError, Transition
 from rra.agents.optimizer import Diverged
 from rra.agents.policy import Policy
@@ -25,10 +28,11 @@ from rra.settings.checks import whole_number
 from rra.settings.learners import Settings
 from rra.settings.presets import PRESETS
 from rra.storage.nesting import Nest, prefixed, put_together, take_apart, under
-from rra.targets import Tracker
+from rra.targets.features import Features
 from rra.targets.methods import choose_method
 
 S = TypeVar("S", bound=Settings)
+E = TypeVar("E")
 
 _TRAINING, _EVALUATION = range(2)  # random streams
 
@@ -52,7 +56,13 @@ class Snapshot(NamedTuple):
     tensors: dict[str, Tensor]
 
 
-Callback = Callable[[Progress], bool | None]
+Callback = Callable[[Progress], object]
+
+
+def _is_false(answer: Any) -> bool:
+    """As a comparison gives it, in Python, NumPy or torch. A loss of 0 is not."""
+    kind = str(getattr(answer, "dtype", type(answer).__name__))
+    return kind in ("bool", "torch.bool") and np.prod(np.shape(answer)) == 1 and not answer
 
 
 class Agent(ABC, Generic[S]):
@@ -68,6 +78,8 @@ class Agent(ABC, Generic[S]):
 
     Settings: ClassVar[type[Settings]]
     _on_policy: ClassVar[bool] = False
+    _reads_own_values = False
+    """Whether a recording holds values from a user's code, which may change at any time."""
 
     def __init__(
         self,
@@ -79,14 +91,21 @@ class Agent(ABC, Generic[S]):
         **settings: Any,
     ) -> None:
         self.seed = whole_number("seed", seed, 0)
-        self.objective, self.world = as_objective(objective), world_of(env)
-        self.method = choose_method(method, self.objective, self.world.time_limit, self._on_policy)
+        self.objective = as_objective(objective)
         evaluation.require_estimable(self.objective)
+        limit = self.Settings.of(settings, type(self).__name__).time_limit
+        self.world = env if isinstance(env, World) else world_of(env, limit)
         self.settings: S = self._settle(settings)
+        self.method = choose_method(method, self.objective, self.world.time_limit, self._on_policy)
+        if self._lacks_time_limit and self.world is not env:
+            self.world.time_limit = limit = time_limits.undeclared_limit(self.world)
+            self.world.limit_is_inferred = limit is not None
+            self.method = choose_method(method, self.objective, limit, self._on_policy)
         self.steps = 0
         """The environment steps that it has learned from."""
         self._random = np.random.default_rng([self.seed, _TRAINING])
         self._tracker = self.method.tracker(self.settings.n_envs)
+        self._features = Features(self._tracker)
         self._collector: Collector | None = None
         self._paused: Nest | None = None  # a saved collector, until there is one to take it on
         self._first_step = self._last_step = 0
@@ -96,8 +115,40 @@ class Agent(ABC, Generic[S]):
         """A copy begins new episodes: not every environment can be copied in mid-step."""
         return vars(self) | {"_collector": None}
 
+    def _without_training(self) -> Self:
+        """A shallow copy that can only act."""
+        agent = copy.copy(self)
+        agent.world, agent._paused = self.world.without_environments(), None
+        return agent
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the environments that the agent made, and none that it was given.
+
+        It can still be used: it then makes new ones.
+        """
+        if self._collector:
+            self._paused, self._collector = self._collector.pause(), None
+        self.world.close()
+
+    @classmethod
+    def algorithm(cls) -> str:
+        """The name of the learner of rra's that this class is, or is derived from."""
+        return next(x for x in cls.__mro__ if x.__module__.startswith("rra.agents.")).__name__
+
+    @property
+    def _lacks_time_limit(self) -> bool:
+        """Whether the agent would be shown the steps left, if a limit were known."""
+        undiscounted = self.method.name == "episode" and max(self.method.discounts) == 1
+        return undiscounted and not self.world.time_limit
+
     def _settle(self, given: dict[str, Any]) -> Any:
-        name, size = type(self).__name__, self.world.fixed_size
+        name, size = self.algorithm(), self.world.fixed_size
         if size and given.setdefault("n_envs", size) != size:
             raise ValueError(
                 f"n_envs must be {size}, not {given['n_envs']}: that is how many environments were "
@@ -111,7 +162,7 @@ class Agent(ABC, Generic[S]):
 
     @abstractmethod
     def _act(self, states: Array) -> Array:
-        """The deterministic policy."""
+        """The deterministic policy. The next call may overwrite its result."""
 
     @abstractmethod
     def _tensors(self) -> dict[str, Tensor]:
@@ -161,10 +212,23 @@ class Agent(ABC, Generic[S]):
             self._collector = collector
             if callbacks:
                 progress = Progress(self, self._last_step, [each for _, each in collector.finished])
-                if False in [each(progress) for each in callbacks]:
+                if any([_is_false(each(progress)) for each in callbacks]):  # noqa: C419, as all run
                     break
+            if callbacks or self._reads_own_values:
                 self._notice_changes()
+        self._mention_time_limit()
         return self
+
+    def _mention_time_limit(self) -> None:
+        """One that random actions never lasted long enough to meet."""
+        if self._lacks_time_limit and self._collector:
+            ends = [(len(x.rewards), not x.terminated) for _, x in self._collector.finished]
+            if limit := time_limits.limit_among(sorted(ends, reverse=True)):
+                warnings.warn(
+                    f"the environment truncates its episodes at step {limit}, but declares no "
+                    f"limit. With time_limit={limit}, the agent would see the steps left",
+                    stacklevel=3,
+                )
 
     def _new_collector(self) -> Collector:
         # A replay's learner spends its time on updates, which have a use for the cores.
@@ -180,24 +244,26 @@ class Agent(ABC, Generic[S]):
             self._on_interruption()
         return collector
 
-    def _acting_tracker(self, size: int, used: Tracker | None = None) -> Tracker:
-        """At the start of its episodes. A `used` one of the right size has compiled already."""
-        tracker = used if used and len(used.elapsed) == size else self.method.tracker(size)
-        tracker.restart()
-        tracker.memory = self._tracker.memory
-        return tracker
+    def evaluate(
+        self, episodes: int = 100, *, seed: int | None = None, longest: int | None = None
+    ) -> evaluation.Evaluation:
+        """The objective under `policy`, on a fresh environment and seeds that training never saw.
 
-    def evaluate(self, episodes: int = 100, *, seed: int | None = None) -> evaluation.Evaluation:
-        """The objective under the deterministic policy, on episodes that training never saw."""
+        Where there is no time limit, an episode of over `longest` steps (100,000) is an error.
+        """
         episodes = whole_number("episodes", episodes, 1)
         seed = self.seed if seed is None else whole_number("seed", seed, 0)
-        batch = self.world.for_evaluation(episodes)
-        if self.world.shared:
-            self._collector = None
-        seeds = np.random.default_rng([seed, _EVALUATION])
-        collector = Collector(batch, self.world.actions, self._acting_tracker(batch.size), seeds)
-        played = evaluation.play(collector, self._act, episodes, self.world.time_limit)
-        return evaluation.estimate(self.objective, played)
+        random, seeds = np.random.default_rng([seed, _EVALUATION]), None
+        longest = max(longest or evaluation.LONGEST_EPISODE, self.world.time_limit or 0)
+        with self.world.for_evaluation(episodes, seed) as env:
+            if self.world.shared:
+                self._collector = None
+            if isinstance(env, Batch):
+                played = evaluation.play_together(env, self.policy(), episodes, random, longest)
+            else:
+                seeds = random.integers(2**31, size=episodes).tolist()
+                played = evaluation.play(env, self.policy(), seeds, longest)
+        return dataclasses.replace(evaluation.estimate(self.objective, played), seeds=seeds)
 
     def diagnose(self, episodes: int = 100) -> Diagnosis:
         """The objective against the total, on an evaluation and the latest training episodes."""
@@ -206,7 +272,17 @@ class Agent(ABC, Generic[S]):
 
     def policy(self) -> Policy:
         """A function from an observation, and the last reward, to an action."""
-        return Policy(self.world, self._act, self._acting_tracker)
+        self._notice_changes()
+        return Policy(self)
+
+    def restore_wrappers(self, env: E) -> E:
+        """Gives a fresh environment the statistics that its wrappers learned in training.
+
+        `evaluate` does the same. Use it before playing `policy` under `NormalizeObservation`.
+        """
+        named = wrapper_state.named_wrappers(env)
+        wrapper_state.write_for_evaluation(named, self.world.wrapper_state())
+        return env
 
     def save(
         self, path: str | os.PathLike[str], *, overwrite: bool = False, resumable: bool = True
@@ -223,8 +299,11 @@ class Agent(ABC, Generic[S]):
 
     def snapshot(self) -> Snapshot:
         """A copy of what it has learned, for `resume_from`."""
+        self._notice_changes()
+        wrappers, learned = wrapper_state.take_apart(self.world.wrapper_state())
         record = {
-            "learner": type(self).__name__,
+            "learner": self.algorithm(),
+            "subclass": None if type(self).__module__.startswith("rra.") else type(self).__name__,
             "objective": storage.describe_objective(self.objective),
             "method": self.method.name,
             "features": list(self._tracker.feature_names),
@@ -233,9 +312,12 @@ class Agent(ABC, Generic[S]):
             "random": self._random.bit_generator.state,
             "settings": dataclasses.asdict(self.settings),
             "environment": self.world.describe(),
+            "limit_is_inferred": self.world.limit_is_inferred,
+            "action_scale": self.world.actions.scale,
+            "wrappers": wrappers,
             **self._record(),
         }
-        tensors = self._tensors() | prefixed("tracker", self._tracker.memory)
+        tensors = self._tensors() | prefixed("tracker", self._tracker.memory) | learned
         return Snapshot(record, {name: x.detach().cpu().clone() for name, x in tensors.items()})
 
     def _record(self) -> dict[str, Any]:
@@ -256,8 +338,10 @@ class Agent(ABC, Generic[S]):
 
     def has_the_world_of(self, record: dict[str, Any]) -> bool:
         """Whether a saved agent trained on as many copies of this environment, as far as shows."""
-        ours = self.world.describe(), self.settings.n_envs
-        return json.dumps(ours) == json.dumps([record["environment"], record["settings"]["n_envs"]])
+        saved, ours = record["environment"], self.world.describe()
+        ours |= {"arguments": None} if saved["arguments"] is None else {}  # they were not known
+        counts = self.settings.n_envs, record["settings"]["n_envs"]
+        return json.dumps(ours) == json.dumps(saved) and counts[0] == counts[1]
 
     def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """Takes on the state of a `snapshot`. `rra.load` calls this."""
@@ -272,6 +356,7 @@ class Agent(ABC, Generic[S]):
         self._tracker.memory = under("tracker", tensors)
         self.method.refresh(self._tracker)
         self._restore(tensors)
+        self.world.load_wrapper_state(wrapper_state.put_together(record["wrappers"], tensors))
         # Another environment's steps are no lesson for this one.
         if "training" in record and self.has_the_world_of(record):
             self._restore_training(put_together(record["training"], tensors, "training"))

@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from rra.agents.seeding import generators_of, reseed
 from rra.agents.spaces import Array, Observations
 from rra.storage.nesting import Nest
 from rra_envs.base import Batched
-from rra_envs.stepping import Worker, step_each
+from rra_envs.stepping import Worker, reset, step_each
 
 
 class Step(NamedTuple):
@@ -63,7 +64,10 @@ class Loop(Batch):
         self._real = np.ones(self.size, bool)
 
     def reset(self, seeds: np.random.Generator) -> Array:
-        return self._encode([env.reset(seed=_seed(seeds))[0] for env in self._envs])
+        drawn, shared = [_seed(seeds) for _ in self._envs], generators_of(self._envs[0])
+        for env, seed in zip(self._envs[1:], drawn[1:], strict=True):
+            reseed(env, seed, shared)  # or else all might play the first one's episodes
+        return self._encode(list(map(reset, self._envs, drawn)))
 
     def step(self, actions: Array) -> Step:
         return Step._make([*step_each(self._envs, actions, self._encode), self._real])
@@ -96,12 +100,19 @@ class Team(Batch):
         return Step._make([*joined, np.ones(self.size, bool)])
 
 
+def _final_observations(info: Any) -> Any:
+    """`DictInfoToList` gives an info for each environment."""
+    return [x.get("final_obs") for x in info] if isinstance(info, list) else info["final_obs"]
+
+
 class Vector(Batch):
     """A Gymnasium vector environment, in any of its autoreset modes."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], observations: Observations) -> None:
         self._env, self._observations, self.size = env, observations, env.num_envs
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        # The metadata may be a class's, which a later vector environment has written to.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._real = np.ones(self.size, bool)
 
     def reset(self, seeds: np.random.Generator) -> Array:
@@ -112,14 +123,19 @@ class Vector(Batch):
         seen, rewards, terminated, truncated, info = self._env.step(actions)
         observations = reached = self._observations.of_batch(seen)
         rewards, real = np.array(rewards, float), self._real
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        rewards = rewards.ravel() if rewards.size == self.size else rewards
+        terminated, truncated = (
+            np.array(terminated, bool).ravel(),
+            np.array(truncated, bool).ravel(),
+        )
         ended = terminated | truncated
         if self._mode == AutoresetMode.NEXT_STEP:
             self._real = ~ended
             rewards[~real], truncated[~real] = 0, True
         elif np.count_nonzero(ended) and self._mode == AutoresetMode.SAME_STEP:
             reached = observations.copy()
-            reached[ended] = self._observations.of_list(list(info["final_obs"][ended]))
+            finals = _final_observations(info)
+            reached[ended] = self._observations.of_list([finals[x] for x in ended.nonzero()[0]])
         elif np.count_nonzero(ended):
             seen, _ = self._env.reset(options={"reset_mask": ended})
             observations = self._observations.of_batch(seen)

@@ -13,7 +13,7 @@ from rra.agents.batches import Batch, Step
 from rra.agents.spaces import Actions, Array
 from rra.storage.nesting import Nest
 from rra.targets import Tracker
-from rra_kernels.capture import captured
+from rra_kernels.capture import captured, tensor_view
 
 _RECENT_EPISODES = 100
 LARGEST = 1e30
@@ -79,7 +79,7 @@ class Collector:
         steps: int = 0,
     ) -> None:
         self.size, self.tracker, self.steps = batch.size, tracker, steps
-        self.batch, self._actions = batch, actions
+        self.batch, self._actions, self.compiled = batch, actions, tracker.compiled
         self._rewards, self._row = np.empty((256, self.size)), 0
         self._first_rows = np.zeros(self.size, int)  # of the episodes under way
         self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
@@ -121,7 +121,7 @@ class Collector:
         signals, features, next_features = self.tracker.advance(
             rewards, terminated, truncated, real & rewards.isfinite()
         )
-        held = torch.from_numpy(self.states)
+        held = tensor_view(self.states)
         states = held.clone()
         held.copy_(torch.cat([observations, next_features.float()], dim=1))
         sound = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()

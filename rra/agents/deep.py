@@ -1,11 +1,10 @@
 """What the learners with networks share."""
 
 import math
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -17,36 +16,55 @@ from rra.agents.networks import Body, Network, mlp
 from rra.agents.normalizer import Normalizer
 from rra.agents.optimizer import Optimizer
 from rra.agents.spaces import Array
-from rra.agents.watch import Watch
+from rra.agents.watch import Watch, own_methods, values_read
 from rra.agents.world import EnvLike, World
 from rra.algebra import Aggregator
 from rra.settings.learners import DeepSettings
 from rra.storage.nesting import prefixed, under
 from rra.targets.channels import Scaling
 from rra_kernels.capture import captured, forget
+from rra_kernels.fallback import warn_uncompiled
 
 _LARGEST_BATCH = 1024
-_acting = threading.Lock()  # the policies of one agent share its buffers
+_MOST_RECOMPILATIONS = 8  # for changes to the values that a subclass reads
 
 
 @contextmanager
-def _float32() -> Iterator[None]:
+def _float32_on_cpu() -> Iterator[None]:
+    """Whatever defaults the user has set."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        yield
+        with torch.device("cpu"):
+            yield
     finally:
         torch.set_default_dtype(default)
 
 
 def _usable(device: str | torch.device) -> torch.device:
     try:
+        if torch.device(device).type not in ("cpu", "cuda"):
+            raise RuntimeError('rra runs on "cpu" and "cuda", which have float64')
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f'cannot use the device {device!r}, unlike "cpu": {error}') from None
 
 
 S = TypeVar("S", bound=DeepSettings)
+M = TypeVar("M", bound=nn.Module)
+
+
+class NetworkAttribute(Generic[M]):
+    """An agent's attribute for the entry of that name in its `networks`: the two never differ."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._key = name.lstrip("_")
+
+    def __get__(self, agent: Any, _: type) -> M:
+        return self if agent is None else agent.networks[self._key]  # type: ignore[return-value]
+
+    def __set__(self, agent: Any, network: M) -> None:
+        agent.networks[self._key] = network
 
 
 class DeepAgent(Agent[S]):
@@ -57,12 +75,14 @@ class DeepAgent(Agent[S]):
             used in place of `net_arch`. It is called for each actor and critic.
         device: Where the networks live.
         compiled: Whether to record acting and updating once, and run them as machine code or as a
-            CUDA graph. None does so unless `network` runs Python of your own, which a recording
-            would skip.
+            CUDA graph. None does so unless `network` or a subclass runs Python of your own, which a
+            recording would skip.
     """
 
     _activation: ClassVar[type[nn.Module]]
+    _acting_network: ClassVar[str] = "actor"
     _watch: Watch | None = None
+    _acting_watch: Watch | None = None
 
     def __init__(
         self,
@@ -91,19 +111,25 @@ class DeepAgent(Agent[S]):
             observed = [Scaling.NONE] * len(observed)
         self.normalizer = Normalizer([*observed, *self.method.scalings], self.device)
         self.method.move_to(self.device)
+        self.networks = nn.ModuleDict()
         body = network or mlp(self.settings.net_arch, self._activation)
-        with torch.random.fork_rng(devices=[]), _float32():
+        with torch.random.fork_rng(devices=[]), _float32_on_cpu():
             torch.default_generator.manual_seed(int(self._random.integers(2**63)))
-            networks = self._networks(body, len(observed) + len(self.method.scalings))
-        self.networks = nn.ModuleDict(networks).to(self.device).eval()
+            self._networks(body, len(observed) + len(self.method.scalings))
+        self.networks.to(self.device).eval()
         self._optimizers = self._prepare()
-        self._asked_to_compile = compiled
+        keys = {id(network): key for key, network in self.networks.items()}
+        self._optimized = [keys.get(id(each.module)) for each in self._optimizers]
+        self._asked_to_compile, self._tracker.compiled = compiled, compiled is not False
+        self._runs_own_code, self._recompilations = False, 0
+        self._own_methods, self._seen = list[Any](), list[Any]()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_watch": None}
+        return super().__getstate__() | {"_watch": None, "_acting_watch": None, "_own_methods": []}
 
     @abstractmethod
-    def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]: ...
+    def _networks(self, body: Body, inputs: int) -> None:
+        """Makes the networks, each of which is a `NetworkAttribute` or an entry in `networks`."""
 
     @abstractmethod
     def _prepare(self) -> list[Optimizer]:
@@ -128,14 +154,57 @@ class DeepAgent(Agent[S]):
     @property
     def compiled(self) -> bool:
         """Whether the networks are recorded."""
-        if self._asked_to_compile is not None:
-            return self._asked_to_compile
-        return not (self._watch or Watch(self.networks, self.settings)).runs_own_code
+        if not self._watch:
+            self._notice_changes()
+        if self._asked_to_compile is None:
+            return not self._runs_own_code
+        return self._asked_to_compile
+
+    def _look(self) -> list[Any]:
+        """What a recording holds of the agent itself."""
+        patches = [vars(self)[x] for x in sorted(vars(self).keys() & self._replaceable)]
+        read = values_read(self, self._own_methods) if self._reads_own_values else []
+        return [self.settings, *patches, *read]
 
     def _notice_changes(self) -> None:
-        if not self._watch or self._watch.sees_a_change(self.settings):
-            self._watch = Watch(self.networks, self.settings)
-            forget(self)
+        if self._watch and not self._watch.sees_a_change():
+            if self._look() == self._seen:
+                return
+            self._recompilations += self._reads_own_values
+        if self._recompilations > _MOST_RECOMPILATIONS and self._asked_to_compile:
+            self._asked_to_compile = False
+            warn_uncompiled(ValueError("the values that your methods read keep changing"))
+        self._require_usable_networks()
+        for each, key in zip(self._optimizers, self._optimized, strict=True):
+            each.bind(self.networks[key] if key else each.module)
+        self._watch_afresh()
+        forget(self)
+
+    def _watch_afresh(self) -> None:
+        classes = type(self).__mro__[:-1]
+        self._own_methods = own_methods(self)
+        self._reads_own_values = bool(self._own_methods and self._asked_to_compile)
+        methods = (x for each in classes for x, value in vars(each).items() if callable(value))
+        self._replaceable = {"normalizer", *methods}
+        self._seen = self._look()
+        try:
+            acting = self.networks[self._acting_network]
+            self._watch = Watch(self.networks, map(vars, classes))
+            self._acting_watch = Watch(acting, [self.networks._modules])
+        except AttributeError as error:  # a private part of torch has changed
+            if self._asked_to_compile is not False:
+                warn_uncompiled(error)
+            self._asked_to_compile = False
+            return
+        self._runs_own_code = self._watch.runs_own_code or bool(self._own_methods)
+
+    def _require_usable_networks(self) -> None:
+        for name, each in self.networks.named_parameters():
+            if each.dtype != torch.float32 or each.device != self.device:
+                raise ValueError(
+                    f"networks.{name} is {each.dtype} on {each.device}, but must be float32 on "
+                    f"{self.device}. For another device, save the agent and load it with device=..."
+                )
 
     @abstractmethod
     def _decide(self, inputs: Tensor) -> Tensor:
@@ -146,15 +215,15 @@ class DeepAgent(Agent[S]):
         return self._decide(self.normalizer(states))
 
     def _act(self, states: Array) -> Array:
-        count = len(states)
+        count, watch = len(states), self._acting_watch
+        if not watch or self._reads_own_values or (watch.sees_a_change() and self.compiled):
+            self._notice_changes()
         if count > _LARGEST_BATCH:
-            return np.concatenate([self._act(x) for x in np.array_split(states, 2)])
+            return np.concatenate([self._act(x).copy() for x in np.array_split(states, 2)])
         if spare := (1 << (count - 1).bit_length()) - count:  # few sizes, few compilations
             states = np.concatenate([states, states[:spare]])
-        with _acting:
-            self._notice_changes()
-            actions: Array = self._decisions(states)[:count].copy()
-        return actions
+        actions: Array = self._decisions(states)
+        return actions[:count] if spare else actions
 
     @captured
     def _note_states(self, states: Tensor, real: Tensor) -> None:
@@ -185,7 +254,11 @@ class DeepAgent(Agent[S]):
                 self.networks.eval()
 
     def _record(self) -> dict[str, Any]:
-        return {"own_network": self._own_network, "behaviour": self._behaviour()}
+        return {
+            "own_network": self._own_network,
+            "behaviour": self._behaviour(),
+            "optimized": {each.name: dict(each.sizes) for each in self._optimizers},
+        }
 
     def _behaviour(self) -> list[float]:
         """Tells a user's network from another that takes the same weights."""
@@ -197,6 +270,10 @@ class DeepAgent(Agent[S]):
 
     def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         super().resume_from(record, tensors)
+        for each in self._optimizers:
+            if state := under(f"optimizer.{each.name}", tensors):
+                each.load(state, record.get("optimized", {}).get(each.name, each.sizes))
+        forget(self)
         if right := record.get("behaviour"):
             slack = 0.01 * max(map(abs, right))  # for another device's rounding
             if not np.allclose(self._behaviour(), right, rtol=0, atol=slack):
@@ -218,6 +295,3 @@ class DeepAgent(Agent[S]):
         for name, held in self.normalizer.seen.items():
             held.copy_(tensors[f"normalizer.{name}"])
         self.normalizer.refresh()
-        for each in self._optimizers:
-            for name, saved in under(f"optimizer.{each.name}", tensors).items():
-                each.state[name].copy_(saved)

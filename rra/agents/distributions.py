@@ -16,8 +16,15 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 class Actor(nn.Module, ABC):
     """`forward` gives what `sample`, `mode` and `judge` take."""
 
-    def narrow(self, share: float) -> None:
-        """Sets the share of its first spread that a continuous policy may still have."""
+    narrowing: Tensor
+    """How far annealing has lowered each continuous action's log standard deviation."""
+
+    def __init__(self, continuous: int) -> None:
+        super().__init__()
+        self.register_buffer("narrowing", torch.zeros(continuous), persistent=False)
+
+    def narrow(self, log_share: Tensor, afresh: Tensor) -> None:
+        """Lowers a continuous policy's standard deviation to this share of its first, at most."""
 
     @abstractmethod
     def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
@@ -40,7 +47,7 @@ class Categorical(Actor):
     absent: Tensor
 
     def __init__(self, body: Body, inputs: int, counts: Array) -> None:
-        super().__init__()
+        super().__init__(0)
         absent = torch.arange(int(counts.max())) >= torch.as_tensor(counts)[:, None]
         self.network = Network(body, inputs, absent.numel())
         self.register_buffer("absent", absent * -1e9, persistent=False)
@@ -66,20 +73,19 @@ class Categorical(Actor):
 class Gaussian(Actor):
     """Means [N, size], with a spread for each entry that does not depend on the state."""
 
-    ceiling: Tensor
-
     def __init__(self, body: Body, inputs: int, size: int, log_std: float) -> None:
-        super().__init__()
+        super().__init__(size)
         self.network = Network(body, inputs, size)
         self.log_std = nn.Parameter(torch.full([size], log_std))
-        self.register_buffer("ceiling", torch.tensor(log_std), persistent=False)
         self._first_log_std = log_std
 
-    def narrow(self, share: float) -> None:
-        self.ceiling.fill_(self._first_log_std + math.log(share))
+    def narrow(self, log_share: Tensor, afresh: Tensor) -> None:
+        # A shift, since a clamp would leave `log_std` with no gradient once it was above it.
+        excess = self.log_std - (self._first_log_std + log_share)
+        self.narrowing.copy_(excess.maximum(torch.where(afresh, 0, self.narrowing)))
 
     def _log_std(self) -> Tensor:
-        return torch.where(self.log_std <= self.ceiling, self.log_std, self.ceiling)
+        return self.log_std - self.narrowing
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)  # type: ignore[no-any-return]

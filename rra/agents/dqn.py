@@ -1,7 +1,7 @@
 """Deep Q-learning, with double (arXiv 1509.06461) and n-step targets."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rra.agents.networks import Body, Critic
 from rra.agents.off_policy import OffPolicyAgent, pick
@@ -17,12 +17,12 @@ class DQN(OffPolicyAgent[DQNSettings]):
     """For discrete actions. See `Agent` and `DeepAgent` for the arguments."""
 
     Settings = DQNSettings
+    _acting_network = "critic"
 
-    def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
+    def _networks(self, body: Body, inputs: int) -> None:
         self._count = self.world.actions.count("DQN")
         self.critic = Critic(body, inputs, self.method.bounds, self._count)
         self._target = frozen_copy(self.critic)
-        return {"critic": self.critic, "target": self._target}
 
     def _prepare(self) -> list[Optimizer]:
         self._optimizer = Optimizer("critic", self.critic, self.settings.max_grad_norm)

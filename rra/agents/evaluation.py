@@ -1,24 +1,38 @@
 """Estimates an objective from whole episodes."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from rra.agents.collector import Collector, Episode
+from rra.agents.batches import Batch
+from rra.agents.collector import Episode
+from rra.agents.policy import Policy
 from rra.agents.spaces import Array
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import Fold
 from rra.algebra.terms import split
 from rra.targets.ragged import Ragged
+from rra_envs import stepping
 
 LONGEST_EPISODE = 100_000
 """Where the environment states no time limit."""
 
 
 class Endless(ValueError):
-    """The policy does not finish an episode."""
+    """An episode does not end."""
+
+    def __init__(self, what: str, steps: int) -> None:
+        super().__init__(what, steps)
+
+    def __str__(self) -> str:
+        what, steps = self.args
+        return (
+            f"{what} after {steps:,} steps. To score a continuing task on windows of N steps, give "
+            "it a limit: time_limit=N, --time-limit N, or gymnasium.wrappers.TimeLimit"
+        )
 
 
 @dataclass(frozen=True)
@@ -33,10 +47,12 @@ class Evaluation:
     """Each episode's plain sum of rewards."""
     lengths: Array = field(repr=False)
     episodes: Sequence[Episode] = field(repr=False)
+    seeds: Sequence[int] | None = field(default=None, repr=False)
+    """What each episode's `reset` was given. None where a vector environment played them."""
 
     def score(self, objective: Aggregator | str) -> "Evaluation":
         """The same episodes, under another objective."""
-        return estimate(as_objective(objective), self.episodes)
+        return replace(estimate(as_objective(objective), self.episodes), seeds=self.seeds)
 
 
 def margin(samples: Array) -> float:
@@ -79,22 +95,51 @@ def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     return Evaluation(value, interval, values, returns, given.lengths, episodes)
 
 
-def play(
-    collector: Collector, act: Callable[[Array], Array], count: int, time_limit: int | None
+def _finished(rewards: Any, terminated: bool) -> Episode:
+    episode = Episode(np.array(rewards, float), terminated)
+    if episode.rewards.ndim != 1 or not np.isfinite(episode.rewards).all():
+        raise ValueError(f"a reward must be one finite number, not {rewards[-1]}")
+    return episode
+
+
+def play(env: Any, policy: Policy, seeds: Sequence[int], longest: int) -> list[Episode]:
+    """An episode for each seed, one after another, as a user would play them."""
+    episodes = []
+    for seed in seeds:
+        action, rewards = policy(stepping.reset(env, seed)), []
+        while True:
+            observation, reward, terminated, truncated = stepping.step(env, action)
+            rewards.append(reward)
+            if terminated or truncated:
+                break
+            if len(rewards) >= longest:
+                raise Endless("an episode has not ended", longest)
+            action = policy(observation, reward)
+        episodes.append(_finished(rewards, terminated))
+    return episodes
+
+
+def play_together(
+    batch: Batch, policy: Policy, count: int, seeds: np.random.Generator, longest: int
 ) -> list[Episode]:
     """Each environment plays a set number: taking the first to end would favour short episodes."""
-    owed = (count - np.arange(collector.size) - 1) // collector.size + 1
-    episodes: list[Episode] = []
+    owed = (count - np.arange(batch.size) - 1) // batch.size + 1
+    rewards, row = np.empty((256, batch.size)), 0
+    first_rows, episodes = np.zeros(batch.size, int), list[Episode]()
+    actions = policy.act(batch.reset(seeds), None)
     while len(episodes) < count:
-        if not time_limit and collector.tracker.elapsed.max() >= LONGEST_EPISODE:
-            raise Endless(
-                f"an episode has not ended after {LONGEST_EPISODE:,} steps: give the environment "
-                "a max_episode_steps, or wrap it in gymnasium.wrappers.TimeLimit"
-            )
-        collector.step(act(collector.states))
-        while collector.finished:
-            lane, episode = collector.finished.popleft()
-            if owed[lane] > 0:
+        step = batch.step(actions)
+        if row == len(rewards):
+            rewards = np.concatenate([rewards, np.empty_like(rewards)])
+        rewards[row], row = step.rewards, row + 1
+        ended = step.terminated | step.truncated
+        for lane in ended.nonzero()[0].tolist():
+            if owed[lane] > 0 and step.real[lane]:
+                played = rewards[first_rows[lane] : row, lane]
+                episodes.append(_finished(played, bool(step.terminated[lane])))
                 owed[lane] -= 1
-                episodes.append(episode)
+            first_rows[lane] = row
+        if row >= longest and ((row - first_rows >= longest) & (owed > 0)).any():
+            raise Endless("an episode has not ended", longest)
+        actions = policy.act(step.observations, step.rewards, ended)
     return episodes

@@ -1,6 +1,8 @@
 """Opens a saved agent. Nothing in the folder is run, and nothing that it names is imported."""
 
+import math
 import os
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -14,23 +16,34 @@ from rra.agents.networks import Body
 from rra.agents.ppo import PPO
 from rra.agents.q_learning import QLearning
 from rra.agents.sac import SAC
+from rra.agents.spaces import Actions
 from rra.agents.td3 import TD3
-from rra.agents.world import EnvLike, World, world_of
+from rra.agents.world import EnvLike, Vectorised, World, world_of
 from rra.algebra import Aggregator
 
 LEARNERS: dict[str, type[Agent[Any]]] = {
     each.__name__: each for each in (QLearning, DQN, A2C, PPO, TD3, SAC)
 }
+FOR_NETWORKS = "network", "device", "compiled"
+"""The arguments that only a learner with networks takes."""
 
 
-def _world(saved: World, env: EnvLike | None) -> World:
-    if env is None:
+def _world(record: dict[str, Any], env: EnvLike | None) -> World:
+    saved, limit = World.described(record["environment"]), record["settings"].get("time_limit")
+    saved.actions = Actions(saved.action_parts, record["action_scale"])
+    saved.limit_is_inferred = record["limit_is_inferred"]
+    if by_id := env is None:
         spec = gymnasium.registry.get(str(saved.id))  # unlike `make`, this imports no "module:id"
         if spec is None or saved.arguments is None:
             return saved
-        arguments = saved.arguments
-        env = lambda: gymnasium.make(spec, max_episode_steps=saved.time_limit or -1, **arguments)  # noqa: E731
-    world = world_of(env)
+        steps = -1 if saved.limit_is_inferred else saved.time_limit or -1
+        env = partial(gymnasium.make, spec, max_episode_steps=steps, **saved.arguments)
+    assert env is not None
+    world = world_of(env, limit, by_id)
+    if saved.limit_is_inferred and not world.time_limit:
+        world.time_limit, world.limit_is_inferred = saved.time_limit, True
+    if not saved.time_limit and isinstance(world, Vectorised):  # format 1 could overlook one
+        world.time_limit = None
     if world.action_parts != saved.action_parts:
         raise ValueError(
             f"the agent was trained with the actions {saved.action_parts}, not {world.action_parts}"
@@ -47,7 +60,34 @@ def _world(saved: World, env: EnvLike | None) -> World:
             f"the agent was trained with the observations {outlines[0]}, not {outlines[1]}"
         )
     world.observation_parts, world.observations = saved.observation_parts, saved.observations
+    world.actions = saved.actions
     return world
+
+
+def _migrated(record: dict[str, Any]) -> dict[str, Any]:
+    """With what format 1 did not hold. There, an unbounded action was neither moved nor scaled."""
+    (part,) = record["environment"]["action_parts"]
+    scale = [
+        ((high + low) / 2, (high - low) / 2) if math.isfinite(high - low) else (0, 1)
+        for low, high in zip(part["low"], part["high"], strict=True)
+    ]
+    subclass = None if record["learner"] in LEARNERS else record["learner"]
+    added = {
+        "subclass": subclass,
+        "limit_is_inferred": False,
+        "wrappers": [],
+        "action_scale": scale,
+    }
+    return added | record
+
+
+def _learner(record: dict[str, Any], given: type[Agent[Any]] | None) -> type[Agent[Any]]:
+    if given is None and (name := record["subclass"]):
+        raise ValueError(f"the agent is of a class of your own: give it again, with learner={name}")
+    learner = given or LEARNERS[record["learner"]]
+    if record["learner"] not in (learner.algorithm(), learner.__name__):
+        raise ValueError(f"the agent is a {record['learner']}, and {learner.__name__} is not")
+    return learner
 
 
 def restore(
@@ -55,19 +95,22 @@ def restore(
     tensors: dict[str, Tensor],
     env: EnvLike | None,
     objective: Aggregator | str | None,
-    **options: Any,
+    learner: type[Agent[Any]] | None = None,
+    **arguments: Any,
 ) -> Agent[Any]:
-    """The agent of a `snapshot`. The `options` are for a learner with networks."""
-    learner, settings = LEARNERS[record["learner"]], dict(record["settings"])
-    if record.get("own_network") and options.get("network") is None:
+    """The agent of a `snapshot`. The `arguments` are for its constructor."""
+    record = _migrated(record)
+    learner, settings = _learner(record, learner), dict(record["settings"])
+    if record.get("own_network") and arguments.get("network") is None:
         raise ValueError("the agent has a network of your own: give it again, with network=...")
-    world = _world(World.described(record["environment"]), env)
+    objective = storage.restore_objective(record["objective"], objective)
+    world = _world(record, env)
     if world.fixed_size:
         settings["n_envs"] = world.fixed_size
-    if learner is not QLearning:
-        settings |= options
-    objective = storage.restore_objective(record["objective"], objective)
-    agent = learner(world, objective, seed=record["seed"], method=record["method"], **settings)
+    if issubclass(learner, QLearning):
+        arguments = {k: x for k, x in arguments.items() if k not in FOR_NETWORKS}
+    settings |= {"seed": record["seed"], "method": record["method"]}
+    agent = learner(world, objective, **settings, **arguments)
     agent.resume_from(record, tensors)
     return agent
 
@@ -80,14 +123,19 @@ def load(
     network: Body | None = None,
     device: str = "cpu",
     compiled: bool | None = None,
+    learner: type[Agent[Any]] | None = None,
+    **arguments: Any,
 ) -> Agent[Any]:
     """The agent that `save` wrote to the folder.
 
     An environment that `gymnasium.make` can build, and an objective that `rra.parse` can read,
-    come back by themselves. Give your own environment, objective or network again.
+    come back by themselves. Give your own environment, objective or network again, and a subclass
+    as `learner`, with any `arguments` of its own.
     """
+    if arguments and learner is None:
+        raise TypeError(f"load has no option {next(iter(arguments))!r}")
+    arguments |= {"network": network, "device": device, "compiled": compiled}
     try:
-        options: dict[str, Any] = {"network": network, "device": device, "compiled": compiled}
-        return restore(*storage.read(path), env, objective, **options)
+        return restore(*storage.read(path), env, objective, learner, **arguments)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from None

@@ -54,8 +54,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def probe(self) -> list[float]:
         """Some of the body's outputs, on set inputs."""
-        inputs = torch.arange(4 * self._inputs).mul(1.7).sin().view(4, -1).to(self.head.weight)
-        return list(self.body(inputs)[:, :16].flatten().tolist())
+        inputs = torch.arange(4 * self._inputs, device="cpu").mul(1.7).sin().view(4, -1)
+        return list(self.body(inputs.to(self.head.weight))[:, :16].flatten().tolist())
 
 
 class Critic(nn.Module):

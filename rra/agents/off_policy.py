@@ -1,14 +1,15 @@
 """Replay and n-step targets, for the learners that improve on old steps."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rra.agents.calibrated_replay import CalibratedReplay
 from rra.agents.collector import Collector, TrainingError, Transition
-from rra.agents.deep import DeepAgent
+from rra.agents.deep import DeepAgent, NetworkAttribute
+from rra.agents.networks import Critic
 from rra.agents.replay import Replay, Windows
 from rra.agents.spaces import Array
 from rra.algebra.builtins import dsum, total
@@ -45,10 +46,16 @@ class OffPolicyAgent(DeepAgent[S]):
     _activation = nn.ReLU
     _replay: Replay | None = None
     _updates, _idle_steps = 0, 0.0
+    critic, _target = NetworkAttribute[Critic](), NetworkAttribute[Critic]()
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.calibrator = self._calibrator() if self.settings.calibrate else None
+
+    def _without_training(self) -> Self:
+        agent = super()._without_training()
+        agent._replay = None
+        return agent
 
     def _calibrator(self) -> Calibrator:
         gamma, settings = max(self.method.discounts), self.settings
@@ -93,7 +100,9 @@ class OffPolicyAgent(DeepAgent[S]):
 
     def _new_replay(self, example: Transition) -> Replay:
         shape = self.settings.buffer_size, self.settings.n_steps, example
-        return CalibratedReplay(*shape, self.calibrator) if self.calibrator else Replay(*shape)
+        replay = CalibratedReplay(*shape, self.calibrator) if self.calibrator else Replay(*shape)
+        replay.compiled = self._tracker.compiled
+        return replay
 
     def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
         """Which old actions the policy would not take. What followed those says nothing of it."""

@@ -3,19 +3,20 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rra.agents.collector import Collector, Transition, room_for
-from rra.agents.deep import DeepAgent
-from rra.agents.distributions import actor_for
+from rra.agents.deep import DeepAgent, NetworkAttribute
+from rra.agents.distributions import Actor, actor_for
 from rra.agents.networks import Body, Critic
 from rra.agents.optimizer import Optimizer
 from rra.agents.spaces import Array
 from rra.settings.learners import OnPolicySettings
+from rra.storage.nesting import Nest
 from rra_kernels.capture import captured
 
 _NARROWEST = 0.06  # of the first spread: below this, small steps of the mean are leaps
@@ -41,13 +42,18 @@ class OnPolicyAgent(DeepAgent[S]):
     _activation = nn.Tanh
     _on_policy = True
     _rollout: Transition | None = None
+    actor, critic = NetworkAttribute[Actor](), NetworkAttribute[Critic]()
 
-    def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
+    def _without_training(self) -> Self:
+        agent = super()._without_training()
+        agent._rollout = None
+        return agent
+
+    def _networks(self, body: Body, inputs: int) -> None:
         self.actor = actor_for(self.world.actions, body, inputs, self.settings.log_std_init)
         if self.settings.mirror_noise and self.world.actions.discrete:
             raise ValueError("mirror_noise needs continuous actions")
         self.critic = Critic(body, inputs, self.method.bounds)
-        return {"actor": self.actor, "critic": self.critic}
 
     def _prepare(self) -> list[Optimizer]:
         count, actions = self.settings.n_steps * self.settings.n_envs, self.world.actions
@@ -68,6 +74,18 @@ class OnPolicyAgent(DeepAgent[S]):
     def _explore(self, states: Tensor, noise: Tensor) -> Tensor:
         return self.actor.sample(self.actor(self.normalizer(states)), noise)
 
+    @captured
+    def _narrow(self, log_share: Tensor, afresh: Tensor) -> None:
+        self.actor.narrow(log_share, afresh > 0)
+
+    def _training(self) -> Nest:
+        return super()._training() | {"narrowing": self.actor.narrowing.numpy(force=True)}
+
+    def _restore_training(self, training: Nest) -> None:
+        super()._restore_training(training)
+        if "narrowing" in training:
+            self.actor.narrowing.copy_(torch.from_numpy(training["narrowing"]))
+
     @abstractmethod
     def _improve(self, counted: Array) -> None:
         """Learns from the first `_samples`, one for each flag. Those not `counted` are repeats."""
@@ -85,7 +103,9 @@ class OnPolicyAgent(DeepAgent[S]):
 
     def _round(self, collector: Collector, most: int) -> None:
         untried = not self.steps
-        self.actor.narrow(max(self._annealed, _NARROWEST))
+        if not self.world.actions.discrete:
+            share = max(self._annealed, _NARROWEST) if self.settings.anneal else math.inf
+            self._narrow(math.log(share), float(self.steps == self._first_step))
         self._tracker.easing = self._easing
         length = min(self.settings.n_steps, most)
         rollout = self._roll_out(collector, length)

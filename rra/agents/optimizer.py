@@ -1,8 +1,9 @@
-"""Adam on one flat vector of parameters: for small networks, the calls cost more than the sums."""
+"""Adam on one flat vector of gradients: for small networks, the calls cost more than the sums."""
 
 import copy
 import math
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,35 +19,46 @@ class Diverged(ArithmeticError):
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def _flatten(module: nn.Module) -> Tensor:
-    """A vector of all the module's parameters, of which they become views."""
-    parameters = list(module.parameters())
-    flat = nn.utils.parameters_to_vector(parameters).detach()
-    nn.utils.vector_to_parameters(flat, parameters)
-    return flat
-
-
 class Optimizer:
-    """It never waits for a value, so that a whole update can be captured."""
+    """It never waits for a value, so that a whole update can be captured.
+
+    Its moments are flat vectors. The parameters keep their own memory, so a user may move them.
+    """
 
     def __init__(self, name: str, module: nn.Module, max_grad_norm: float = math.inf) -> None:
         self.name, self._max_grad_norm = name, max_grad_norm
-        self._parameters = [each for each in module.parameters() if each.requires_grad]
-        self._flat = _flatten(nn.ParameterList(self._parameters))
-        self.state = {
-            "step": self._flat.new_zeros(()),
-            "exp_avg": torch.zeros_like(self._flat),
-            "exp_avg_sq": torch.zeros_like(self._flat),
-        }
-        self._trouble = self._flat.new_zeros(2)  # the loss and gradient of a step that was refused
+        zeros = next(module.parameters()).new_zeros
+        self.state = {"step": zeros(()), "exp_avg": zeros(0), "exp_avg_sq": zeros(0)}
+        self.sizes: dict[str, int] = {}
+        """Of the parameters that it trains, by their names, in the order of the moments."""
+        self._trouble = zeros(2)  # the loss and gradient of a step that was refused
+        self.bind(module)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Copying gives each parameter memory of its own, apart from the flat vector."""
-        vars(self).update(state)
-        nn.utils.vector_to_parameters(self._flat, self._parameters)
+    def bind(self, module: nn.Module) -> None:
+        """Takes on the parameters that are now trainable. One of a known name keeps its moments."""
+        named = {name: x for name, x in module.named_parameters() if x.requires_grad}
+        self.module, self._parameters = module, list(named.values())
+        known, self.sizes = self.sizes, {name: x.numel() for name, x in named.items()}
+        if list(known.items()) != list(self.sizes.items()):
+            self.load(self.state, known)
+
+    def load(self, state: Mapping[str, Tensor], sizes: Mapping[str, int]) -> None:
+        """Takes on a `state` whose moments were laid out by these `sizes`."""
+        step = self.state["step"].copy_(state["step"])
+        for moment in ("exp_avg", "exp_avg_sq"):
+            old = dict(zip(sizes, state[moment].split_with_sizes([*sizes.values()]), strict=True))
+            new = self.state[moment] = step.new_zeros(sum(self.sizes.values()))
+            for name, part in zip(self.sizes, self._parts(new), strict=True):
+                if sizes.get(name) == len(part):
+                    part.copy_(old[name])
+
+    def _parts(self, flat: Tensor) -> Sequence[Tensor]:
+        return flat.split_with_sizes([*self.sizes.values()])
 
     def descend(self, loss: Tensor, learning_rate: Tensor | float) -> None:
         """A gradient that is not finite moves nothing, and `check` reports it."""
+        if not self._parameters or not loss.requires_grad:  # all that it depends on is frozen
+            return
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         gradient = torch.cat([each.reshape(-1) for each in gradients])
         norm = gradient.square().sum().sqrt()
@@ -61,7 +73,9 @@ class Optimizer:
         gradient = torch.where(sound, gradient, 0)
         mean.lerp_(gradient + _TINY, 1 - _DECAY)
         square.lerp_(gradient.square() + _TINY, 1 - _SQUARE_DECAY)
-        self._flat -= rate * mean / (square.sqrt() * unbiasing + _EPSILON)
+        moves = rate * mean / (square.sqrt() * unbiasing + _EPSILON)
+        for parameter, move in zip(self._parameters, self._parts(moves), strict=True):
+            parameter.sub_(move.view(parameter.shape))
 
     def check(self) -> None:
         loss, norm = self._trouble.tolist()

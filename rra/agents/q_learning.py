@@ -14,6 +14,7 @@ from rra.storage.nesting import prefixed, under
 
 MOST_STATES = 1_000_000
 _TIE = 1e-9
+_MOST_REMEMBERED_BYTES = 1 << 20
 _STEP_SIZE_DECAY = 0.8
 
 
@@ -34,6 +35,7 @@ class QLearning(Agent[QLearningSettings]):
             raise ValueError("QLearning needs discrete observations: for a Box, use DQN")
         shape = 64, self.world.actions.count("QLearning")
         self._rows: dict[bytes, int] = {b"": 0}  # row 0 stays empty, for states never seen
+        self._chosen: dict[bytes, Array] = {}  # the policy's actions, until the table changes
         self._table = {
             "values": np.zeros((*shape, self.method.width)),
             "steps_left": np.zeros(shape),
@@ -76,7 +78,12 @@ class QLearning(Agent[QLearningSettings]):
         return np.where(tied, self._table["steps_left"][rows], np.inf).argmin(axis=1)  # type: ignore[no-any-return]
 
     def _act(self, states: Array) -> Array:
-        return self._greedy(self._find(states), states)[:, None]
+        key = states.tobytes()
+        if (actions := self._chosen.get(key)) is None:
+            actions = self._greedy(self._find(states), states)[:, None]
+            if len(self._chosen) * len(key) < _MOST_REMEMBERED_BYTES and len(states) == 1:
+                self._chosen[key] = actions
+        return actions
 
     def _with_scouts(self, rows: Array, actions: Array) -> Array:
         """Every fourth copy heads for an untried action, where the running statistic is seen.
@@ -92,6 +99,7 @@ class QLearning(Agent[QLearningSettings]):
         return actions
 
     def _round(self, collector: Collector, most: int) -> None:
+        self._chosen = {}
         rows = self._find_or_add(collector.states)
         untried = self._table["visits"][rows] == 0
         actions = np.where(
@@ -152,6 +160,7 @@ class QLearning(Agent[QLearningSettings]):
 
     def _restore(self, tensors: dict[str, Tensor]) -> None:
         self._table = {name: x.numpy() for name, x in under("table", tensors).items()}
+        self._chosen = {}
         self._table.setdefault("to_untried", np.zeros_like(self._table["steps_left"]))
         keys = np.split(
             tensors["keys.bytes"].numpy(), tensors["keys.lengths"].numpy().cumsum()[:-1]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, from_numpy
+from torch import Tensor
 
 from rra.agents.collector import Transition, room_for
 from rra.agents.spaces import Array
 from rra.storage.nesting import Nest
-from rra_kernels.capture import captured
+from rra_kernels.capture import captured, tensor_view
 
 _SPARE_ROWS = 3  # so that the newest step always outlives the rows written after it
 _MOST_REDRAWS = 20
@@ -34,6 +34,8 @@ class Windows(NamedTuple):
 
 
 class Replay:
+    compiled = True
+
     def __init__(self, capacity: int, window: int, example: Transition) -> None:
         self._lanes, self._window = len(example.real), window
         rows = max(capacity // self._lanes, 1) + _SPARE_ROWS
@@ -55,14 +57,14 @@ class Replay:
     @captured
     def _add(self, *step: Tensor) -> None:
         *_, next_states, terminated, truncated, real = step
-        heads = from_numpy(self._heads)
+        heads = tensor_view(self._heads)
         here, after = self._after(heads, 0), self._after(heads, 1)
-        for stored, values in zip(map(from_numpy, self._stored), step, strict=True):
+        for stored, values in zip(map(tensor_view, self._stored), step, strict=True):
             if values is not next_states:
                 stored[here] = values.to(stored.dtype)
-        from_numpy(self._stored.states)[after] = next_states
-        from_numpy(self._stored.real)[after] = torch.zeros_like(real)
-        from_numpy(self._reach).clamp_(min=here.amax() + 1)
+        tensor_view(self._stored.states)[after] = next_states
+        tensor_view(self._stored.real)[after] = torch.zeros_like(real)
+        tensor_view(self._reach).clamp_(min=here.amax() + 1)
         heads += self._lanes * real * (1 + (truncated & ~terminated))
 
     def cut(self) -> None:
@@ -107,7 +109,7 @@ class Replay:
 
     @captured
     def _gather(self, first: Tensor) -> tuple[Tensor, ...]:
-        states, actions, signals, _, terminated, truncated, real = map(from_numpy, self._stored)
+        states, actions, signals, _, terminated, truncated, real = map(tensor_view, self._stored)
         places = self._after(first, torch.arange(self._window + 1)[:, None])
         steps = places[:-1]
         last = terminated[steps] | ~real[places[1:]]

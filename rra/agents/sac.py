@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rra import targets as batched
+from rra.agents.deep import NetworkAttribute
 from rra.agents.distributions import LOG_ROOT_TWO_PI
 from rra.agents.networks import Body, Critic, Network, root_mean_square
 from rra.agents.off_policy import Minibatch, OffPolicyAgent, pick
@@ -38,8 +39,9 @@ class SAC(OffPolicyAgent[SACSettings]):
     """For discrete or bounded continuous actions. See `Agent` and `DeepAgent` for the arguments."""
 
     Settings = SACSettings
+    actor, _temperature = NetworkAttribute[Network](), NetworkAttribute[nn.Module]()
 
-    def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
+    def _networks(self, body: Body, inputs: int) -> None:
         actions, bounds = self.world.actions, [*self.method.bounds, (-math.inf, math.inf)]
         if actions.discrete:
             count = actions.count("SAC")
@@ -57,12 +59,6 @@ class SAC(OffPolicyAgent[SACSettings]):
         self._temperature = nn.Module()
         self._temperature.register_buffer("unit", torch.zeros(()))
         self._temperature.log = nn.Parameter(torch.zeros(()))
-        return {
-            "actor": self.actor,
-            "critic": self.critic,
-            "target": self._target,
-            "temperature": self._temperature,
-        }
 
     def _prepare(self) -> list[Optimizer]:
         self._actor_optimizer = Optimizer("actor", self.actor)

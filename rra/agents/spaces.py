@@ -15,6 +15,8 @@ from rra.targets.channels import Scaling
 
 Array = NDArray[Any]
 
+_AS_GOOD_AS_INFINITE = 1e30  # a bound such as float32's largest number
+
 
 @dataclass(frozen=True)
 class Part:
@@ -67,14 +69,33 @@ class Observations:
                 else [Scaling.STANDARDISE] * len(part.low)
             )
         ]
+        self._shapes = [(x, None if x.discrete else tuple(x.shape)) for x in self.parts]
         (first, *others) = self.parts
         is_plain = not (others or first.path or first.discrete)
         self._plain_shape = (len(first.low),) if is_plain else None
 
-    def is_single(self, observation: Any) -> bool:
-        """Whether this is one observation, rather than a vector environment's batch of them."""
+    def of_single(self, observation: Any) -> Array | None:
+        """[1, size], or None if this is a vector environment's batch of observations."""
+        row, start = np.zeros((1, len(self.scalings)), np.float32), 0
+        for part, shape in self._shapes:  # the usual kinds, without the cost of a batch's checks
+            value = reduce(getitem, part.path, observation)
+            if type(value) is np.ndarray and value.shape == shape:
+                row[0, start : start + value.size] = value.ravel()
+                start += value.size
+            elif shape is None and isinstance(value, int | np.integer) and not part.shape:
+                low, high = int(part.low[0]), int(part.high[0])
+                if not low <= value <= high:
+                    break
+                row[0, start + int(value) - low] = 1
+                start += high - low + 1
+            else:
+                break
+        else:
+            return row
         first = self.parts[0]
-        return np.ndim(reduce(getitem, first.path, observation)) <= len(first.shape)
+        if np.ndim(reduce(getitem, first.path, observation)) > len(first.shape):
+            return None
+        return self.of_list([observation])
 
     def of_batch(self, batch: Any) -> Array:
         """[N, size], from a vector environment's observation."""
@@ -114,23 +135,34 @@ def _one_hot(values: Array, part: Part, counts: Array) -> Array:
     return encoded
 
 
+def _scale(low: float, high: float) -> tuple[float, float]:
+    """The centre and radius of the actions that a new policy explores, inside the bounds."""
+    if max(-low, high) < _AS_GOOD_AS_INFINITE:
+        return (high + low) / 2, (high - low) / 2
+    nearest = min(max(0, low), high)
+    radius = max(abs(nearest), 1)
+    return nearest + radius * ((nearest > 0) - (nearest < 0)), radius
+
+
 class Actions:
     """A learner's action is [N, size]: an index from 0 for each choice, or a number in [-1, 1]."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], scale: Sequence[Sequence[float]] | None = None):
+        """`scale` is a saved agent's."""
         if len(parts) != 1 or parts[0].path:
             raise ValueError(
                 "actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not nested"
             )
         self.part = part = parts[0]
         self.size, self.discrete = len(part.low), part.discrete
-        self._low, self._high = np.array(part.low), np.array(part.high)
-        ranged = np.isfinite(self._low) & np.isfinite(self._high)
-        self._bounded = bool(ranged.all())
-        low, high = np.where(ranged, self._low, -1), np.where(ranged, self._high, 1)
+        self._low, self._high = np.array([part.low]), np.array([part.high])  # quicker as [1, size]
+        self._bounded = bool(np.abs([self._low, self._high]).max() < _AS_GOOD_AS_INFINITE)
         self._dtype, self._shape = np.dtype(part.dtype), (-1, *part.shape)
         self._first = self._low.astype(np.int64) if self.discrete else None
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._is_whole = "float" not in part.dtype
+        self.scale = scale or [_scale(*x) for x in zip(part.low, part.high, strict=True)]
+        """For each entry, the action that 0 stands for, and how far from it 1 is."""
+        self._centre, self._radius = np.array(self.scale, float).T[:, None].copy()
 
     def require_bounds(self, learner: str) -> None:
         if not self._bounded:
@@ -151,9 +183,10 @@ class Actions:
             values = actions + self._first
         else:
             values = np.minimum(
-                np.maximum(self._centre + self._radius * actions, self._low), self._high
+                np.maximum(self._centre + self._radius * actions.astype(float), self._low),
+                self._high,
             )
-            values = values if "float" in self.part.dtype else values.round()
+            values = values.round() if self._is_whole else values
         return np.asarray(values, self._dtype).reshape(self._shape)
 
     def uniform(self, count: int, random: np.random.Generator) -> Array:

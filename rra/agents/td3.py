@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from rra.agents.deep import NetworkAttribute
 from rra.agents.networks import Body, Critic, Network, root_mean_square
 from rra.agents.off_policy import OffPolicyAgent
 from rra.agents.optimizer import Optimizer, follow, frozen_copy
@@ -17,8 +18,9 @@ class TD3(OffPolicyAgent[TD3Settings]):
     """For bounded continuous actions. See `Agent` and `DeepAgent` for the arguments."""
 
     Settings = TD3Settings
+    actor, _target_actor = NetworkAttribute[Network](), NetworkAttribute[Network]()
 
-    def _networks(self, body: Body, inputs: int) -> dict[str, nn.Module]:
+    def _networks(self, body: Body, inputs: int) -> None:
         actions = self.world.actions
         if actions.discrete:
             raise ValueError("TD3 needs a Box action space: for this one, use PPO, A2C, DQN or SAC")
@@ -26,12 +28,6 @@ class TD3(OffPolicyAgent[TD3Settings]):
         self.actor = Network(body, inputs, actions.size)
         self.critic = Critic(body, inputs + actions.size, self.method.bounds, twins=2)
         self._target_actor, self._target = frozen_copy(self.actor), frozen_copy(self.critic)
-        return {
-            "actor": self.actor,
-            "critic": self.critic,
-            "target_actor": self._target_actor,
-            "target": self._target,
-        }
 
     def _prepare(self) -> list[Optimizer]:
         self._actor_optimizer = Optimizer("actor", self.actor)
@@ -45,8 +41,13 @@ class TD3(OffPolicyAgent[TD3Settings]):
         return torch.tanh(self.actor(inputs))
 
     def _explore(self, states: Array) -> Array:
-        actions: Array = self._act(states) + self.settings.action_noise * self._noise(len(states))
-        return actions.clip(-1, 1)
+        actions: Array = self._perturbed(states, self._noise(len(states)))
+        return actions
+
+    @captured
+    def _perturbed(self, states: Tensor, noise: Tensor) -> Tensor:
+        actions = self._decide(self.normalizer(states))
+        return (actions + self.settings.action_noise * noise).clamp(-1, 1)
 
     def _update(self, windows: Windows) -> None:
         self._fit_critic(self._learning_rate, self._noise(self.settings.batch_size), *windows)

@@ -1,14 +1,26 @@
-"""Notices what a recording of some networks would miss."""
+"""Notices what a recording would miss: a user's own Python, and changes made between calls."""
 
 import operator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
 
+from rra.agents.references import closure_of, globals_of, nested_code
+
 _TRUSTED = "torch.nn.", "rra.agents."  # whose modules do the same operations at every call
+# Private to torch. If one is renamed, the networks run uncompiled.
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_TABLES = "__dict__", "_modules", "_parameters", "_buffers", *_HOOKS
 _facts = operator.attrgetter("requires_grad", "_backward_hooks")
+_NEVER_RECORDED = {"learn", "evaluate", "diagnose", "policy", "save", "close", "snapshot"}
+_NEVER_RECORDED |= {"resume_from", "_networks", "_prepare", "_round", "_learning_rate"}
+
+
+def _global_hooks() -> list[Any]:
+    return [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
 
 
 def _runs_own_code(module: nn.Module) -> bool:
@@ -21,23 +33,83 @@ def _runs_own_code(module: nn.Module) -> bool:
 
 
 class Watch:
-    """Over networks to which a user may give a hook, another layer or dropout rate, at any time."""
+    """Over a network to which a user may give a hook, another layer or new weights, at any time.
 
-    def __init__(self, networks: nn.Module, settings: object) -> None:
-        modules, parts = (
-            list(networks.modules()),
-            ("__dict__", "_modules", "_parameters", "_buffers"),
-        )
-        self.runs_own_code = any(map(_runs_own_code, modules))
-        self._tables = [getattr(each, name) for each in modules for name in (*parts, *_HOOKS)]
-        self._parameters = list(networks.parameters())
-        self._objects, self._addresses = self._look(settings)
+    A policy asks at every step, so each kind of table is compared in the quickest way for it.
+    """
 
-    def _look(self, settings: object) -> tuple[list[Any], list[int]]:
-        values = chain(map(dict.values, self._tables), map(_facts, self._parameters))
-        return [settings, *chain.from_iterable(values)], [*map(Tensor.data_ptr, self._parameters)]
+    def __init__(self, network: nn.Module, others: Iterable[Any] = ()) -> None:
+        """`others` are more mappings to watch."""
+        modules = list(network.modules())
+        self.runs_own_code = any(map(_runs_own_code, modules)) or any(_global_hooks())
+        tables = [getattr(each, name) for each in modules for name in _TABLES]
+        tables += [*_global_hooks(), *others]
+        self._empty = [x for x in tables if not x]
+        self._of_tensors = [x for x in tables if any(isinstance(y, Tensor) for y in x.values())]
+        rest = {id(x): x for x in tables if x}.keys() - set(map(id, self._of_tensors))
+        self._plain = [x for x in tables if id(x) in rest]
+        self._copies = list(map(dict, self._plain))
+        self._views = [x.values() for x in self._of_tensors]
+        self._values = list(chain.from_iterable(self._views))
+        self._tensors = [x for x in self._values if isinstance(x, Tensor)]
+        self._state = self._look()
 
-    def sees_a_change(self, settings: object) -> bool:
-        objects, addresses = self._look(settings)
-        alike = len(objects) == len(self._objects) and addresses == self._addresses
-        return not (alike and all(map(operator.is_, objects, self._objects)))
+    def _look(self) -> list[Any]:
+        held = map(id, chain.from_iterable(self._views))
+        return [*held, *map(Tensor.data_ptr, self._tensors), *map(_facts, self._tensors)]
+
+    def sees_a_change(self) -> bool:
+        try:
+            return any(self._empty) or self._plain != self._copies or self._look() != self._state
+        except (RuntimeError, ValueError):  # an array has taken a plain value's place
+            return True
+
+
+def _function_in(attribute: Any) -> Any:
+    """Out of a property, a bound or static method, or a decorator."""
+    for name in ("fget", "func", "__func__", "__wrapped__"):
+        if inner := getattr(attribute, name, None):
+            return _function_in(inner)
+    return attribute
+
+
+def _is_ours(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).startswith("rra.")
+
+
+def own_methods(agent: Any) -> list[Any]:
+    """The user's functions that a recording of the agent could run; none unless one overrides."""
+    classes = [x for x in type(agent).__mro__ if x.__module__ not in ("abc", "typing", "builtins")]
+    ours = {name for each in classes if _is_ours(each) for name in vars(each)}
+    own = [
+        (name, _function_in(attribute))
+        for table in (vars(agent), *map(vars, classes))
+        for name, attribute in table.items()
+        if name not in _NEVER_RECORDED and not name.startswith("__")
+        if not isinstance(attribute, type | nn.Module)
+        if callable(_function_in(attribute)) and not _is_ours(_function_in(attribute))
+    ]
+    return [function for _, function in own] if any(name in ours for name, _ in own) else []
+
+
+def _flattened(value: Any, depth: int = 3) -> Iterator[Any]:
+    """Numbers and text as themselves, and all else by its identity and its parts."""
+    if isinstance(value, int | float | str | None):
+        yield repr(value)
+        return
+    yield id(value)
+    if not depth or _is_ours(value) or isinstance(value, nn.Module | ModuleType | type):
+        return
+    parts = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        yield from _flattened(part, depth - 1)
+
+
+def values_read(agent: Any, functions: Iterable[Any]) -> list[Any]:
+    """Of the agent's attributes and the variables that these functions name."""
+    found = []
+    for function in (x for x in functions if isinstance(x, FunctionType)):
+        names = sorted({name for code in nested_code(function.__code__) for name in code.co_names})
+        found += [vars(agent)[name] for name in names if name in vars(agent)]
+        found += [*globals_of(function).values(), *closure_of(function).values()]
+    return [part for value in found for part in _flattened(value)]

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -70,49 +72,52 @@ def backtest(
 
     options: dict[str, Any] = asdict(terms) | ({"calibrate": True} if calibrate else {})
     goal = objective_of(objective)
-    require_room(out, overwrite)
-    prices, features = tables_from(files, reading, yahoo, out)
-    if cash_rates:
-        options["cash_rate"] = reading.series([cash_rates])
-    run(
-        out,
-        prices,
-        goal,
-        features=features,
-        learner=learner,
-        steps=steps,
-        seeds=seeds,
-        seed=seed,
-        folds=folds,
-        test_start=test_start,
-        train_years=train_years,
-        validation_years=validation_years,
-        test_years=test_years,
-        baselines=baselines,
-        allow_jumps=reading.allow_jumps,
-        device=device,
-        json=json,
-        **asdict(where),
-        **options,
-    )
+    with room_in(out, overwrite):
+        prices, features = tables_from(files, reading, yahoo, out)
+        if cash_rates:
+            options["cash_rate"] = reading.series([cash_rates])
+        run(
+            out,
+            prices,
+            goal,
+            overwrite=overwrite,
+            features=features,
+            learner=learner,
+            steps=steps,
+            seeds=seeds,
+            seed=seed,
+            folds=folds,
+            test_start=test_start,
+            train_years=train_years,
+            validation_years=validation_years,
+            test_years=test_years,
+            baselines=baselines,
+            allow_jumps=reading.allow_jumps,
+            device=device,
+            json=json,
+            **asdict(where),
+            **options,
+        )
 
 
-def require_room(out: Path, overwrite: bool) -> None:
-    """Before the work, and not after it."""
-    from rra.finance import saving
+@contextmanager
+def room_in(out: Path, overwrite: bool) -> Iterator[None]:
+    """Claims the folder, and refuses it before the work rather than after."""
+    from rra.finance.saving import earlier_files
+    from rra.storage.files import claimed
 
-    if not overwrite:
-        saving.require_room(out)
-    out.mkdir(parents=True, exist_ok=True)
+    with claimed(out):
+        earlier_files(out, overwrite)
+        yield
 
 
-def run(out: Path, *arguments: Any, json: bool = False, **options: Any) -> None:
+def run(out: Path, *arguments: Any, overwrite: bool, json: bool = False, **options: Any) -> None:
     from rra import finance
 
     with bar(None) as update:
         options["progress"] = lambda done, total: update(completed=done, total=total)
         result = finance.backtest(*arguments, **options)
-    result.save(out, overwrite=True)
+    result.save(out, overwrite=overwrite)
     if json:
         print_json(summary_of(result, out))
     else:

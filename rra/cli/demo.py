@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from rra.cli.backtest import require_room, run
+from rra.cli.backtest import room_in, run
 from rra.cli.parsing import Steps
 
 
@@ -17,7 +17,7 @@ def demo(
     """
     from skfolio.datasets import load_sp500_dataset
 
-    require_room(out, overwrite)
     prices = load_sp500_dataset()["1991":]  # in 1990, RRC has what looks like an unadjusted split
-    run(out, prices, "sharpe()", steps=steps, seed=seed, folds=3, seeds=2)
+    with room_in(out, overwrite):
+        run(out, prices, "sharpe()", overwrite=overwrite, steps=steps, seed=seed, folds=3, seeds=2)
     print("These stocks were chosen with hindsight, which flatters every strategy.")

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -38,8 +39,12 @@ def evaluate(
     if gif and gif.suffix.lower() != ".gif":
         raise ValueError(f"--gif takes a name that ends in .gif, not {gif.name}")
     plan = Run.open(folder).plan.given(own)
-    agent = plan.load_agent(folder / BEST if best else folder, device)
-    evaluation = agent.evaluate(episodes, seed=seed)
+    if Run(folder, plan).replacement():
+        print(
+            f"The run that is to replace {folder} is unfinished: this is the old.", file=sys.stderr
+        )
+    with plan.load_agent(folder / BEST if best else folder, device) as agent:
+        evaluation = agent.evaluate(episodes, seed=seed)
     if gif:
         env = plan.make_environment(render_mode="rgb_array")
         film(agent, env, gif, agent.seed if seed is None else seed)

@@ -30,7 +30,7 @@ def _flag(name: str) -> tuple[str, Any, Any]:
         by_default[shown.replace("None", "automatic")].append(learner)
     defaults = "; ".join(f"{', '.join(learners)}: {x}" for x, learners in by_default.items())
     kind: Any = next(iter(declared.values())).type
-    kind = float if float in get_args(kind) else kind
+    kind = get_args(kind)[0] if type(None) in get_args(kind) else kind
     flag = tyro.conf.arg(help=about, help_behavior_hint=f"({defaults})")
     return name, Annotated[kind | None, tyro.conf.DisallowNone, flag], None
 

@@ -23,7 +23,7 @@ def report(
         json: Print its path as JSON.
         own: To score every agent on your objectives, or to play one that has no result.
     """
-    from rra.experiments.report import write_report
+    from rra.experiments.report import report_path, write_report
     from rra.experiments.run import Run
     from rra.pages import REPORT
 
@@ -33,6 +33,6 @@ def report(
     if not runs:
         advice = f"; a backtest has its own {REPORT}" * (folders[0] / REPORT).exists()
         raise ValueError(f"{folders[0]} holds no run{advice}")
-    path = out or folders[0] / REPORT
+    path = out or report_path(folders[0])
     write_report(list(runs.values()), ", ".join(x.resolve().name for x in folders), path, own)
     print_json({"report": str(path)}) if json else print(f"Wrote {path}.")

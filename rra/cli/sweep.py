@@ -39,12 +39,12 @@ def sweep(
         where: This machine, or a cluster.
         running: These change no result.
     """
-    from rra.experiments.report import write_report
+    from rra.experiments.report import report_path, write_report
     from rra.experiments.run import Run
-    from rra.experiments.runner import run_sweep
+    from rra.experiments.runner import SKIPPED, run_sweep
     from rra.experiments.summary import labels_of, markdown, summarise
     from rra.experiments.sweep import read_sweep
-    from rra.pages import REPORT
+    from rra.storage.files import locked
     from rra.storage.folder import BACKTEST
 
     given = {"steps": steps, "seeds": seeds}
@@ -56,7 +56,8 @@ def sweep(
     backtests = [
         prepared(table, asdict(where) | {"device": running.device}, out) for table in tables
     ]
-    results, tested, failures = {}, {}, []
+    with locked(out):  # refuses a folder that cannot be written, before any work
+        results, tested, failures = {}, {}, []
 
     def fail(labels: dict[str, str], error: BaseException) -> None:
         failures.append(labels | {"error": f"{type(error).__name__}: {error}"})
@@ -69,6 +70,8 @@ def sweep(
             else:
                 results[trial.key] = outcome
             update(advance=1)
+    if skipped := sum(SKIPPED in result for result in results.values()):
+        print(f"Skipped {skipped:,} of {len(trials):,} trials, finished before.", file=sys.stderr)
     for number, (folder, work) in enumerate(backtests, 1):
         try:
             tested[folder] = work()
@@ -89,6 +92,8 @@ def sweep(
         print(markdown(rows), *(f"{folder}\n{x}" for folder, x in tested.items()), sep="\n")
     if finished:
         own = OwnCode(scores=tuple({x.objective: None for x in finished if is_path(x.objective)}))
-        write_report([Run(out / x.key, x) for x in finished], file.stem, out / REPORT, own)
+        path = report_path(out)
+        write_report([Run(out / x.key, x) for x in finished], file.stem, path, own)
+        print(f"Wrote {path}.", file=sys.stderr)
     if failures:
         raise ValueError(f"{len(failures)} of {len(trials) + len(tables)} trials failed")

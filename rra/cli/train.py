@@ -1,6 +1,7 @@
 import itertools
 import re
 import shlex
+import sys
 import time
 import tomllib
 from dataclasses import asdict, replace
@@ -89,6 +90,7 @@ def train(
     from rra.experiments.metrics import board_writer
     from rra.experiments.plan import Plan, environment_of, read_plan
     from rra.experiments.run import Run
+    from rra.storage.files import claimed
 
     given = asdict(read_plan(Path(env)) if env.lower().endswith(".toml") else Plan({"id": env}))
     flags: dict[str, Any] = {
@@ -104,13 +106,13 @@ def train(
     given["environment"] = environment_of(given["environment"], _arguments(env_args or ()))
     given["settings"] |= {name: x for name, x in chosen.items() if x is not None}
     plan = Plan.of(**given)
-    agent = plan.make_agent(running.device)
     if running.tensorboard:
-        board_writer()  # all that can be refused comes before an old run is removed
-    run = Run(out or _new_folder(plan.environment["id"], plan.learner), plan)
-    with run.held():
-        run.make_room(overwrite)
-        _train(run, agent, running, json)
+        board_writer()  # all that can be refused comes before a folder is made
+    with plan.make_agent(running.device) as agent:
+        run = Run(out or _new_folder(plan.environment["id"], plan.learner), plan)
+        with claimed(run.folder), run.afresh(overwrite) as new:
+            result = _train(new, agent, running, run.folder)
+    _print(run, result, json)
 
 
 def resume(
@@ -131,20 +133,31 @@ def resume(
         running: These change no result.
     """
     from rra.experiments.run import Run
+    from rra.storage.files import claimed
 
-    stored = Run.open(folder)
-    if (result := stored.result()) and steps in (None, stored.plan.steps) and not own.scores:
+    old = Run.open(folder)
+    stored = old.replacement() or old
+    run, result = stored, stored.result()
+    if not result or steps not in (None, stored.plan.steps) or own.scores:
+        run, result = replace(stored, plan=stored.plan.given(own)), None
+        if steps is not None:
+            run = replace(run, plan=replace(run.plan, steps=whole_number("steps", steps, 0)))
+    elif stored is old:
         return _print(stored, result, json)
-    run = replace(stored, plan=stored.plan.given(own))
-    if steps is not None:
-        run = replace(run, plan=replace(run.plan, steps=whole_number("steps", steps, 0)))
-    with run.held():
-        agent = run.agent(running.device)
-        run.require_its_environment(agent)
-        return _train(run, agent, running, json)
+    with claimed(folder):
+        if not result:
+            with run.agent(running.device) as agent:
+                run.require_its_environment(agent)
+                if run.environment_has_changed():
+                    print("The environment has been edited since the run began.", file=sys.stderr)
+                result = _train(run, agent, running, folder)
+        if stored is not old:
+            old.give_way_to(run)
+    return _print(replace(run, folder=folder), result, json)
 
 
-def _train(run: "Run", agent: "Agent[Any]", running: Options, json: bool) -> None:
+def _train(run: "Run", agent: "Agent[Any]", running: Options, folder: Path) -> dict[str, Any]:
+    """The result. `folder` is the one that the user has named."""
     from rra.experiments import training
 
     shown_at, objective = 0.0, run.plan.objective
@@ -161,11 +174,10 @@ def _train(run: "Run", agent: "Agent[Any]", running: Options, json: bool) -> Non
     own += ["--scores", *run.plan.scores] if any(map(is_path, run.plan.scores)) else []
     try:
         with bar(run.plan.steps, agent.steps) as update:
-            result = training.train(run, agent, running, watch)
+            return training.train(run, agent, running, watch)
     except training.Stopped as stop:
-        command = shlex.join(["rra", "resume", str(run.folder), *own])
+        command = shlex.join(["rra", "resume", str(folder), *own])
         raise KeyboardInterrupt(f"{stop}. Go on with: {command}") from None
-    _print(run, result, json)
 
 
 def _print(run: "Run", result: dict[str, Any], json: bool) -> None:

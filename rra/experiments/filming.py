@@ -7,13 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from gymnasium.wrappers import TimeLimit
 from PIL import Image
 
 from rra.agents import Agent
-from rra.storage.folder import replace_file
+from rra.storage.files import replace_file
 
 MOST_FRAMES = 1500
 _LARGEST_SIDE, _MOST_FRAMES_A_SECOND = 480, 30
+_MARK = b"An episode, recorded by rra"
 
 
 def _frames(agent: Agent[Any], env: Any, seed: int, stride: int) -> Iterator[Any]:
@@ -37,12 +39,17 @@ def _small(frame: Any) -> Image.Image:
 
 def film(agent: Agent[Any], env: Any, path: Path, seed: int) -> None:
     """`env` renders as "rgb_array"."""
+    env = TimeLimit(env, agent.settings.time_limit) if agent.settings.time_limit else env
     rate = env.metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
     stride, buffer = math.ceil(rate / _MOST_FRAMES_A_SECOND), io.BytesIO()
     with env:
-        first, *rest = map(_small, islice(_frames(agent, env, seed, stride), MOST_FRAMES))
-    first.save(
-        buffer, "GIF", save_all=True, append_images=rest, duration=1000 * stride / rate, loop=0
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path, buffer.getvalue())
+        frames = _frames(agent, agent.restore_wrappers(env), seed, stride)
+        first, *rest = map(_small, islice(frames, MOST_FRAMES))
+    options = {"duration": 1000 * stride / rate, "loop": 0, "comment": _MARK}
+    first.save(buffer, "GIF", save_all=True, append_images=rest, **options)
+    replace_file(path, buffer.getvalue(), _is_ours)
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK in file.read(2048)

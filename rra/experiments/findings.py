@@ -37,8 +37,8 @@ class Findings:
         if not (played := run.episodes()):
             with suppress(OSError, ValueError):  # as for an episode that never ends
                 needed = OwnCode(**{flag: getattr(own, flag) for flag in run.plan.own})
-                agent = run.plan.given(needed).load_agent(run.folder, "cpu")
-                evaluation = agent.evaluate(_FRESH_EPISODES)
+                with run.plan.given(needed).load_agent(run.folder, "cpu") as agent:
+                    evaluation = agent.evaluate(_FRESH_EPISODES)
                 played = list(evaluation.episodes), evaluation.values
         episodes, values = played or ([], np.zeros(0))
         return cls(run, read_metrics(run.folder), run.result(), episodes, values, own.objectives)

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rra.agents import Evaluation
+from rra.storage.files import naming
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+EVENTS_SUFFIX = ".rra"  # of our files among TensorBoard's
+INTERRUPTED = "interrupted"
 
 Row = dict[str, Any]
 
@@ -46,19 +49,25 @@ def read_metrics(folder: Path) -> list[Row]:
 class Log:
     """Goes on from `steps`. The rows after that tell of training that was lost."""
 
-    def __init__(self, folder: Path, steps: int) -> None:
+    def __init__(self, folder: Path, steps: int, tensorboard: bool) -> None:
         rows = [row for row in read_metrics(folder) if row["steps"] <= steps]
+        self.unfinished = rows.pop() if rows and rows[-1].pop(INTERRUPTED, False) else None
+        """The last row, if its evaluation was cut off. It is to be written again."""
         self.last: Row = rows[-1] if rows else {"steps": 0, "seconds": 0.0}
         self._board: Any = None
-        if (folder / TENSORBOARD).is_dir():
-            self._board = board_writer()(folder / TENSORBOARD, purge_step=steps + 1)
-        self._file = (folder / METRICS).open("ab")
+        if tensorboard:
+            options = {"purge_step": steps + 1, "filename_suffix": EVENTS_SUFFIX}
+            self._board = board_writer()(folder / TENSORBOARD, **options)
+        self._path = folder / METRICS
+        self._file = self._path.open("ab", buffering=0)
         self._file.truncate(sum(len(line) + 1 for line in _lines(folder)[: len(rows)]))
 
     def write(self, row: Row) -> None:
         self.last = row
-        self._file.write(json.dumps(strict(row)).encode() + b"\n")
-        self._file.flush()
+        line = json.dumps(strict(row)).encode() + b"\n"
+        with naming(self._path):
+            while line:
+                line = line[self._file.write(line) :]
         for part in ("training", "evaluation") if self._board else ():
             for name in ("value", "return", "length") if part in row else ():
                 self._board.add_scalar(f"{part}/{name}", row[part][name], row["steps"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,8 @@ import gymnasium
 
 from rra.agents import LEARNERS, Agent, QLearning, load
 from rra.agents.evaluation import require_estimable
+from rra.agents.loading import FOR_NETWORKS
+from rra.agents.time_limits import require_episodes
 from rra.algebra import Aggregator
 from rra.experiments import environments, own_code
 from rra.experiments.own_code import OwnCode, objective_of
@@ -17,8 +20,6 @@ from rra.experiments.toml_files import keyed, listed, reading
 from rra.settings.checks import one_of, whole_number
 from rra.settings.learners import SETTINGS
 from rra.targets.methods import METHODS
-
-_NOT_SETTINGS = "network", "device", "compiled"
 
 
 def _spelt(text: Any) -> str:
@@ -44,7 +45,7 @@ def settings_of(learner: str, given: Any) -> dict[str, Any]:
     if isinstance(given, dict) and "gamma" in given:
         raise ValueError(f'the discount is part of the objective: give "dsum({given["gamma"]})"')
     known = [each.name for each in fields(SETTINGS[learner])]
-    return keyed(given, [*known, *_NOT_SETTINGS * (learner != "QLearning")], f"{learner} setting")
+    return keyed(given, [*known, *FOR_NETWORKS * (learner != "QLearning")], f"{learner} setting")
 
 
 @dataclass(frozen=True)
@@ -128,9 +129,12 @@ class Plan:
     def make_agent(self, device: str | None = None) -> Agent[Any]:
         env, objective, options = self._arguments(device)
         settings = self.settings | options
-        return LEARNERS[self.learner](
-            env, objective, seed=self.seed, method=self.method, **settings
-        )
+        learner = LEARNERS[self.learner]
+        with ExitStack() as on_error:
+            agent = learner(env, objective, seed=self.seed, method=self.method, **settings)
+            require_episodes(on_error.enter_context(agent).world)
+            on_error.pop_all()
+        return agent
 
     def load_agent(self, folder: Path, device: str | None = None) -> Agent[Any]:
         env, objective, options = self._arguments(device)
@@ -141,7 +145,7 @@ def read_plan(path: Path) -> Plan:
     """The keys are a plan's, or their flags'. Settings stand among them, or under [settings]."""
     names = {each.name: each.name for each in fields(Plan)}
     names |= {"env": "environment", "algo": "learner", "env_args": "env_args"}
-    settings = {x.name for each in SETTINGS.values() for x in fields(each)} | {*_NOT_SETTINGS}
+    settings = {x.name for each in SETTINGS.values() for x in fields(each)} | {*FOR_NETWORKS}
     with reading(path) as table:
         if table.keys() & {"environments", "grid"}:
             raise ValueError("it is a sweep: run it with `rra sweep`")

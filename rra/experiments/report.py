@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from html import escape
+from itertools import chain, count
 from pathlib import Path
 
 from rra.experiments import charts
@@ -12,8 +14,8 @@ from rra.experiments.own_code import OwnCode
 from rra.experiments.plan import Plan
 from rra.experiments.run import RUN, Run
 from rra.experiments.summary import labels_of, over_seeds, shared_and_varied
-from rra.pages import facts, page
-from rra.storage.folder import replace_file
+from rra.pages import REPORT, facts, is_page, page
+from rra.storage.files import replace_file
 
 _MOST_SCATTERS = 24
 
@@ -96,5 +98,11 @@ def write_report(runs: Sequence[Run], title: str, path: Path, own: OwnCode) -> N
         record.get("settings", {}) | {"seed": runs[0].plan.seed} if len(runs) == 1 else {}
     )
     about |= {f"{name} version": x for name, x in record.get("versions", {}).items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path, page(title, f"{body}<h2>Settings</h2>{facts(about)}"))
+    contents = page("runs", title, f"{body}<h2>Settings</h2>{facts(about)}")
+    replace_file(path, contents, partial(is_page, "runs"))
+
+
+def report_path(folder: Path) -> Path:
+    """report.html, unless that is another's file or a backtest's: then report-2.html, and so on."""
+    paths = chain([folder / REPORT], (folder / f"report-{number}.html" for number in count(2)))
+    return next(x for x in paths if not x.exists() or is_page("runs", x))

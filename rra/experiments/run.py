@@ -1,32 +1,31 @@
 """A run's folder. Each file in it is replaced in one step, so it is whole at any moment."""
 
-import json
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-from filelock import FileLock, Timeout
 
 from rra import storage
-from rra.agents import Agent
+from rra.agents import Agent, Evaluation
 from rra.agents.collector import Episode, pack, unpack
 from rra.agents.spaces import Array
-from rra.experiments.metrics import METRICS, TENSORBOARD, board_writer, figures_of
+from rra.experiments.fingerprints import fingerprint
+from rra.experiments.metrics import EVENTS_SUFFIX, METRICS, TENSORBOARD, board_writer, figures_of
 from rra.experiments.own_code import name_in, objective_of
 from rra.experiments.plan import Plan
-from rra.pages import REPORT
-from rra.storage.folder import AGENT, Kind, read_record, replace_file
+from rra.pages import REPORT, is_page
+from rra.storage import files
+from rra.storage.folder import AGENT, Kind, encoded, read_record
 from rra.storage.nesting import put_together, take_apart
 
-RUN, RESULT = Kind("run", "run", format=1), Kind("result", "result", format=1)
-EPISODES = Kind("episodes", "episodes", format=1)
-BEST, LOCK = "best", ".lock"
+RUN, RESULT = Kind("run", "run", "plan"), Kind("result", "result", "trial")
+EPISODES = Kind("episodes", "episodes")
+BEST, _REPLACEMENT = "best", "rra-replacement"
 _MOST_KEPT_REWARDS = 250_000
 
 Result = dict[str, Any]
@@ -65,6 +64,7 @@ class Run:
 
     @staticmethod
     def is_in(folder: Path) -> bool:
+        files.settle(folder)
         return (folder / RUN.record).exists() or (folder / AGENT.record).exists()
 
     @classmethod
@@ -75,9 +75,9 @@ class Run:
             advice = f"; did you mean {within.parent}?" if within else f": it has no {RUN.record}"
             raise FileNotFoundError(f"{folder} holds no run{advice}")
         try:
-            for kind, key in ((RUN, "plan"), (RESULT, "trial")):
-                if (folder / kind.record).exists():
-                    return cls(folder, Plan(**read_record(folder, kind)[key]))
+            for kind in (RUN, RESULT):
+                if kind.is_in(folder) or (kind == RUN and (folder / RUN.record).exists()):
+                    return cls(folder, Plan(**read_record(folder, kind)[kind.key]))
             return cls(folder, _plan_of_agent(read_record(folder, AGENT)))
         except (KeyError, TypeError) as error:
             raise ValueError(f"{folder} is damaged: {error!r}") from None
@@ -90,46 +90,88 @@ class Run:
         within = (x for x in folder.iterdir() if x.is_dir() and not x.is_symlink())
         return [run for x in sorted(within, key=os.path.getmtime) for run in cls.all_in(x)]
 
+    def own_files(self) -> list[Path]:
+        """Those in its folder that rra wrote for it."""
+        folder = self.folder
+        found = [x for kind in (RUN, RESULT, EPISODES, AGENT) for x in kind.files(folder)]
+        found += [*AGENT.files(folder / BEST), *(folder / TENSORBOARD).glob(f"*{EVENTS_SUFFIX}")]
+        return found + list(folder.glob(METRICS)) * RUN.is_in(folder)
+
+    def _require_no_others(self) -> None:
+        """Refuses a folder where another's file has a name that a run needs."""
+        for kind in (RUN, RESULT, EPISODES, AGENT):
+            kind.require_ours(self.folder)
+        AGENT.require_ours(self.folder / BEST)
+        if (self.folder / METRICS).exists() and not RUN.is_in(self.folder):
+            raise files.not_ours(self.folder / METRICS)
+
+    def replacement(self) -> "Run | None":
+        """The run that `--overwrite` has begun in its place, if that has saved any training."""
+        run = Run(self.folder / _REPLACEMENT, self.plan)
+        return Run.open(run.folder) if run.record(AGENT).get("steps") else None
+
+    def _remove(self) -> None:
+        for path in self.own_files():
+            path.unlink()
+        for folder in (self.folder / BEST, self.folder / TENSORBOARD, self.folder):
+            with suppress(OSError):  # it is not there, or holds someone's files
+                folder.rmdir()
+
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keeps out other trainings, and so can clear away what a killed one was writing."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def afresh(self, overwrite: bool) -> Iterator["Run"]:
+        """Where to train it from the start. An earlier run stays whole until that has finished."""
+        self._require_no_others()
+        if not (earlier := self.own_files()):
+            yield self
+            return
+        if not overwrite:
+            name = next((x for x in earlier if x.suffix == ".json"), earlier[0]).name
+            raise FileExistsError(
+                f"{self.folder} has a {name}: give another --out, go on with `rra "
+                "resume`, or --overwrite"
+            )
+        (run := Run(self.folder / _REPLACEMENT, self.plan))._remove()
         try:
-            lock = FileLock(self.folder / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise ValueError(f"another process is training in {self.folder}") from None
-        with lock:
-            for folder in (self.folder, self.folder / BEST):
-                for partial in folder.glob(".*.partial"):
-                    partial.unlink()
-            yield
+            yield run
+        except BaseException:
+            if not self.replacement():
+                run._remove()
+            raise
+        self.give_way_to(run)
 
-    def make_room(self, overwrite: bool) -> None:
-        """Removes an earlier run's files, and no others."""
-        names = [x.record for x in (RESULT, EPISODES, AGENT)] + [METRICS, REPORT]
-        names += [f"{BEST}/{AGENT.record}", TENSORBOARD, RUN.record]
-        for path in filter(Path.exists, map(self.folder.joinpath, names)):
-            if not overwrite:
-                raise FileExistsError(
-                    f"{self.folder} has a {path.name}: give another --out, go on with `rra "
-                    "resume`, or --overwrite"
-                )
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    def give_way_to(self, replacement: "Run") -> None:
+        with files.locked(self.folder):
+            self._require_no_others()
+            (replacement.folder / REPORT).unlink(missing_ok=True)
+            report = [self.folder / REPORT] * is_page("runs", self.folder / REPORT)
+            files.commit(replacement.folder, self.own_files() + report)
 
-    def begin(self, agent: Agent[Any], tensorboard: bool) -> None:
-        if tensorboard and board_writer():
-            (self.folder / TENSORBOARD).mkdir(exist_ok=True)
-        now = storage.versions("gymnasium", "numba")
-        first = self.record(RUN).get("versions", now)
-        versions = {"versions": first} | ({} if first == now else {"latest_versions": now})
-        self._write(RUN, plan=asdict(self.plan), settings=asdict(agent.settings), **versions)
+    def begin(self, agent: Agent[Any], tensorboard: bool) -> bool:
+        """Writes its record. Gives whether it logs for TensorBoard, as it does once it has."""
+        if not RUN.is_in(self.folder):
+            self._require_no_others()
+        old, now = self.record(RUN), storage.versions("gymnasium", "numba")
+        tensorboard |= bool(old and old.get("tensorboard", (self.folder / TENSORBOARD).is_dir()))
+        if tensorboard:
+            board_writer()
+        first = old.get("versions", now)
+        about = {"versions": first} | ({} if first == now else {"latest_versions": now})
+        codes = [*old.get("environment_code", []), fingerprint(self.plan.environment)]
+        about |= {"tensorboard": tensorboard, "environment_code": list(dict.fromkeys(codes))}
+        self._write(RUN, plan=asdict(self.plan), settings=asdict(agent.settings), **about)
         if not (self.folder / AGENT.record).exists():
             agent.save(self.folder)
+        return tensorboard
+
+    def environment_has_changed(self) -> bool:
+        """Whether any of its training had other code or files behind its environment than now."""
+        known = self.record(RUN).get("environment_code")
+        return bool(known) and known != [fingerprint(self.plan.environment)]
 
     def _write(self, kind: Kind, **record: Any) -> Result:
-        record = {"format": kind.format, **record}
-        replace_file(self.folder / kind.record, json.dumps(record, indent=1).encode())
-        return record
+        with files.locked(self.folder):
+            files.write_whole(self.folder / kind.record, [encoded(record, indent=1)])
+        return self.record(kind)
 
     def record(self, kind: Kind) -> dict[str, Any]:
         """Empty if the folder has none."""
@@ -154,8 +196,7 @@ class Run:
             record, tensors = agent.snapshot()
             storage.write(self.folder / BEST, record | {"value": value}, tensors, None)
 
-    def finish(self, agent: Agent[Any], seconds: float) -> Result:
-        evaluation = agent.evaluate(self.plan.episodes)
+    def finish(self, agent: Agent[Any], evaluation: Evaluation, seconds: float) -> Result:
         count = max(int(evaluation.lengths.cumsum().searchsorted(_MOST_KEPT_REWARDS)), 1)
         kept = pack(evaluation.episodes[:count]) | {"values": evaluation.values[:count]}
         storage.write(self.folder, *take_apart(kept, "episodes"), None, EPISODES)

@@ -11,51 +11,54 @@ import torch
 from rra.experiments import own_code
 from rra.experiments.options import Options
 from rra.experiments.plan import Plan
-from rra.experiments.run import LOCK, RESULT, Result, Run
+from rra.experiments.run import RESULT, Result, Run
 from rra.experiments.training import train
-from rra.storage.folder import replace_file
+from rra.storage import files
 from rra.workers import Job, Workers
 
 Files = dict[str, bytes]
+SKIPPED = "skipped"
+"""Set in the result of a trial that was finished already."""
+
+
+def _outdated(run: Run) -> ValueError:
+    return ValueError(
+        f"the code or files of {run.plan.environment['id']} have changed since {run.folder} was "
+        "trained: delete that folder, or give another --out"
+    )
 
 
 def _run_here(run: Run, options: Options, heed_signals: bool = True) -> None:
     torch.set_num_threads(1)  # the trials share the cores, and a result must not depend on how many
-    with run.held():
-        agent = run.agent(options.device)
+    with files.claimed(run.folder), run.agent(options.device) as agent:
         train(run, agent, options, keep_replay=False, heed_signals=heed_signals)
 
 
-def _files_in(folder: Path) -> Files:
-    paths = (x for x in folder.rglob("*") if x.is_file() and x.name != LOCK)
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+def _files_of(run: Run) -> Files:
+    return {x.relative_to(run.folder).as_posix(): x.read_bytes() for x in run.own_files()}
 
 
-def _put(files: Files, folder: Path) -> None:
-    """A record comes after its tensors, and the result last, so that a kill leaves no false one."""
-    stale = [
-        x for x in folder.rglob("*.safetensors") if x.relative_to(folder).as_posix() not in files
-    ]
-    for name in sorted(files, key=lambda x: (x == RESULT.record, x.endswith(".json"))):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        replace_file(folder / name, files[name])
-    for path in stale:
-        path.unlink()
+def _put(contents: Files, run: Run) -> None:
+    with files.staging(run.folder) as staged:
+        for name, each in contents.items():
+            (staged / name).parent.mkdir(exist_ok=True)
+            files.write_whole(staged / name, [each])
+        files.commit(staged, run.own_files())
 
 
-def _run_elsewhere(plan: Plan, options: Options, files: Files) -> Files:
-    """On another machine, from the `files` of its folder so far."""
+def _run_elsewhere(plan: Plan, options: Options, contents: Files) -> Files:
+    """On another machine, from the `contents` of its folder so far."""
     with tempfile.TemporaryDirectory(prefix="rra-") as name:
-        _put(files, Path(name))
-        _run_here(Run(Path(name), plan), options, heed_signals=False)  # which are Ray's to handle
-        return _files_in(Path(name))
+        _put(contents, run := Run(Path(name), plan))
+        _run_here(run, options, heed_signals=False)  # which are Ray's to handle
+        return _files_of(run)
 
 
 def _still_holds(run: Run) -> bool:
     """The user may have edited the code behind a result. If so, its job refuses or scores anew."""
     try:
         if run.plan.own.keys() - {"env"}:
-            run.agent("cpu")
+            run.agent("cpu").close()
     except ValueError:
         return False
     return not any(map(own_code.is_path, run.plan.scores))
@@ -67,12 +70,15 @@ def run_sweep(
     """Each trial with its result or its error, as they come. Finished trials are not run again."""
     runs, jobs = list[Run](), []
     for run in (Run(out / trial.key, trial) for trial in trials):
+        if run.environment_has_changed():
+            yield run.plan, _outdated(run)
+            continue
         if (result := run.result()) and _still_holds(run):
-            yield run.plan, result
+            yield run.plan, result | {SKIPPED: True}
             continue
         work: Callable[[], Files | None] = partial(_run_here, run, options)
         if where.ray:
-            work = partial(_run_elsewhere, run.plan, options, _files_in(run.folder))
+            work = partial(_run_elsewhere, run.plan, options, _files_of(run))
         runs.append(run)
         jobs.append(Job(work, options.device or run.plan.settings.get("device", "cpu")))
     paths = {
@@ -85,6 +91,6 @@ def run_sweep(
         for index, outcome in outcomes:
             run = runs[index]
             if isinstance(outcome, dict):
-                with run.held():
-                    _put(outcome, run.folder)
+                with files.claimed(run.folder):
+                    _put(outcome, run)
             yield run.plan, outcome if isinstance(outcome, BaseException) else run.record(RESULT)

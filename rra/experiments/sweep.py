@@ -51,7 +51,7 @@ def _grid(table: Table, room: int) -> Iterator[Plan]:
         plan = Plan.of(**given)
         base = settings_of(plan.learner, table.get("base_settings", {}))
         plan = replace(plan, settings=base | plan.settings)
-        plan.make_agent("cpu")  # the GPUs may be on other machines
+        plan.make_agent("cpu").close()  # the GPUs may be on other machines
         yield from (replace(plan, seed=seed) for seed in seeds)
 
 

@@ -11,6 +11,7 @@ from charset_normalizer import from_bytes
 from rra.settings.checks import one_of
 
 MOST_BYTES = 10_000_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 Table = dict[str, Any]
 
@@ -21,7 +22,11 @@ def reading(path: Path) -> Iterator[Table]:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} has more than {MOST_BYTES:,} bytes")
     try:
-        yield tomllib.loads(str(from_bytes(path.read_bytes()).best() or ""))
+        # A few letters cannot tell one code page from another.
+        text = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1).best()
+        if text is None:
+            raise ValueError("it is not UTF-8 text")
+        yield tomllib.loads(str(text))
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error
     except Exception as error:  # an environment may raise anything at its arguments

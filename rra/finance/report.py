@@ -126,4 +126,4 @@ def page_of(result: "Backtest") -> bytes:
         ),
         settings=facts(settings),
     )
-    return page(f"Backtest of {result.objective}", body)
+    return page("backtest", f"Backtest of {result.objective}", body)

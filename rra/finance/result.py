@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from rra.finance.inputs import Allowance, Inputs, Table
 from rra.finance.members import Member, orders_of
 from rra.finance.metrics import Edge, edge_of, metrics_of, sharpe
 from rra.finance.records import Record
-from rra.storage.folder import replace_file
+from rra.pages import is_page
+from rra.storage.files import replace_file
 
 AGENT = "agent"
 
@@ -119,7 +120,7 @@ class Backtest:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML page, which needs nothing else."""
-        replace_file(Path(path), report.page_of(self))
+        replace_file(Path(path), report.page_of(self), partial(is_page, "backtest"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes a folder that `rra.finance.load` opens, with the CSV files and the report."""

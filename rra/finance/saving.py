@@ -1,5 +1,6 @@
 """A backtest's folder: all of it in JSON and safetensors, and its tables again as CSV."""
 
+import hashlib
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -16,8 +17,9 @@ from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
 from rra.finance.members import Member
 from rra.finance.records import Record
-from rra.pages import REPORT
-from rra.storage.folder import BACKTEST, replace_file
+from rra.pages import REPORT, is_page
+from rra.storage import files
+from rra.storage.folder import BACKTEST, read_record
 from rra.storage.nesting import prefixed, under
 from rra_envs.terms import Terms
 
@@ -28,12 +30,27 @@ _TABLES = "weights", "returns", "trades", "metrics", "folds"
 _PARTS = "weights", "trades", "periods"
 
 
-def require_room(folder: Path) -> None:
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def earlier_files(folder: Path, overwrite: bool) -> list[Path]:
+    """Those of a backtest in the folder. Refuses if they, or any others, are in a new one's way."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, not a folder")
-    for name in (BACKTEST.record, REPORT, *(f"{x}.csv" for x in _TABLES)):
-        if (folder / name).exists():
-            raise FileExistsError(f"{folder} has a {name}: choose another folder, or overwrite")
+    ours = BACKTEST.files(folder) + [folder / REPORT] * is_page("backtest", folder / REPORT)
+    tables = [path for path in (folder / f"{x}.csv" for x in _TABLES) if path.exists()]
+    if BACKTEST.is_in(folder):
+        written = read_record(folder, BACKTEST).get("tables")  # format 1 kept no digests
+        ours += [x for x in tables if not written or written[x.name] == _digest(x.read_bytes())]
+    for path in filter(Path.exists, (folder / BACKTEST.record, folder / REPORT, *tables)):
+        if not overwrite:
+            raise FileExistsError(
+                f"{folder} has a {path.name}: choose another folder, or overwrite"
+            )
+        if path not in ours:
+            raise files.not_ours(path)
+    return ours
 
 
 def as_text(name: Any) -> str:
@@ -42,8 +59,23 @@ def as_text(name: Any) -> str:
 
 
 def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
-    if not overwrite:
-        require_room(folder)
+    with files.staging(folder) as staged:
+        earlier = earlier_files(folder, overwrite)
+        _write(result, staged)
+        files.commit(staged, earlier)
+
+
+def _tables(result: "Backtest") -> dict[str, bytes]:
+    """The CSV files, by name."""
+    returns = pd.DataFrame({name: x.returns for name, x in result.records.items()})
+    returns["cash"] = next(iter(result.records.values())).periods["cash"]
+    tables = result.weights, returns, result.trades, result.comparison, result.folds
+    texts = (table.rename(columns=as_text).to_csv() for table in tables)
+    return {f"{name}.csv": text.encode() for name, text in zip(_TABLES, texts, strict=True)}
+
+
+def _write(result: "Backtest", folder: Path) -> None:
+    tables = _tables(result)
     frames = result.inputs.tables | {
         f"{name}/{part}": getattr(record, part)
         for name, record in result.records.items()
@@ -51,8 +83,8 @@ def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
     }
     tensors = {}
     for name, frame in frames.items():
-        tensors[f"{name}.values"] = torch.tensor(frame.to_numpy())
-        tensors[f"{name}.dates"] = torch.tensor(frame.index.to_numpy().astype(np.int64))
+        tensors[f"{name}.values"] = torch.tensor(frame.to_numpy(), device="cpu")
+        tensors[f"{name}.dates"] = torch.from_numpy(frame.index.to_numpy().astype(np.int64))
     folds = []
     for number, (fold, members) in enumerate(result.ensembles.items()):
         described = [x._asdict() | {"snapshot": x.snapshot.record} for x in members]
@@ -71,13 +103,11 @@ def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
         "strategies": list(result.records),
         "columns": {name: list(map(str, frame.columns)) for name, frame in frames.items()},
         "folds": folds,
+        "tables": {name: _digest(contents) for name, contents in tables.items()},
     }
     storage.write(folder, record, tensors, None, BACKTEST)
-    returns = pd.DataFrame({name: x.returns for name, x in result.records.items()})
-    returns["cash"] = next(iter(result.records.values())).periods["cash"]
-    tables = result.weights, returns, result.trades, result.comparison, result.folds
-    for name, table in zip(_TABLES, tables, strict=True):
-        replace_file(folder / f"{name}.csv", table.rename(columns=as_text).to_csv().encode())
+    for name, contents in tables.items():
+        files.write_whole(folder / name, [contents])
     result.report(folder / REPORT)
 
 

@@ -1,12 +1,18 @@
 """What the reports share: one HTML page, with its charts, that needs no network."""
 
+import re
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
 REPORT = "report.html"
 COLOURS = "#1450c8", "#1b1f27", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8a8f98"
+_UNMARKED = re.compile(  # a report beside records of format 1
+    r'initial-scale=1">\n<link rel="icon" href="data:,">\n<title>(Backtest of )?.*</title>\n'
+    r"<style>\n  body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f27;"
+)
 
 
 def chart(traces: list[dict[str, Any]], height: int, **layout: Any) -> str:
@@ -35,9 +41,21 @@ def facts(rows: dict[str, Any]) -> str:
     return f'<div class="table facts"><table><tbody>{"".join(cells)}</tbody></table></div>'
 
 
-def page(title: str, body: str) -> bytes:
-    """The title is text, and the body HTML."""
+def page(kind: str, title: str, body: str) -> bytes:
+    """The `kind` is "runs" or "backtest". The title is text, and the body HTML."""
     from plotly.offline import get_plotlyjs
 
     frame = Template(files(__name__).joinpath("page.html").read_text("utf-8"))
-    return frame.substitute(title=escape(title), body=body, plotly=get_plotlyjs()).encode()
+    parts = {"kind": kind, "title": escape(title), "body": body, "plotly": get_plotlyjs()}
+    return frame.substitute(parts).encode()
+
+
+def is_page(kind: str, path: Path) -> bool:
+    """Whether the file is a report of that kind, which rra wrote."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096).decode(errors="replace")
+    if unmarked := _UNMARKED.search(head):
+        return bool(unmarked[1]) == (kind == "backtest")
+    return f'<meta name="generator" content="rra {kind}">' in head

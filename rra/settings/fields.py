@@ -18,7 +18,7 @@ def _setting(
     return dataclasses.field(default=default, metadata=rule)
 
 
-def whole(default: int, about: str = "", least: int = 1) -> Any:
+def whole(default: int | None, about: str = "", least: int = 1) -> Any:
     wanted = f"a whole number, {least} or more"
     return _setting(default, about, wanted, lambda x: is_whole(x, least), int)
 

@@ -13,6 +13,9 @@ from rra.settings.fields import objective_text, real, switch, whole, widths
 @dataclass(frozen=True)
 class Settings:
     n_envs: int = whole(1, "Copies of the environment.")
+    time_limit: int | None = whole(
+        None, "Truncate episodes here, and show the agent the time left."
+    )
 
     @classmethod
     def of(cls, given: Mapping[str, Any], learner: str) -> Self:

@@ -39,7 +39,10 @@ def put_together(record: Nest, tensors: dict[str, Tensor], path: str) -> Nest:
 
 
 def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": torch.as_tensor(x) for name, x in arrays.items()}
+    return {
+        f"{prefix}.{name}": torch.as_tensor(x, device=getattr(x, "device", "cpu"))
+        for name, x in arrays.items()
+    }
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

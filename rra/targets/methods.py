@@ -140,7 +140,7 @@ class EpisodeMethod(Method):
             self.wariness = [share if gamma == 1 else 1.0 for gamma in self.discounts]
         self._has_one_clock = max(self.discounts) == 1 and not (self._fading or channels.averaged)
         self._pooled = bool(channels.pooled.statistics)
-        self._weights = torch.ones(self.width, dtype=torch.float64)
+        self._weights = torch.ones(self.width, dtype=torch.float64, device="cpu")
 
     def tracker(self, n_envs: int) -> Tracker:
         return Tracker(self._objective, n_envs, self._time_limit, self._on_policy)
@@ -171,7 +171,8 @@ class EpisodeMethod(Method):
         # Near the real limit, what follows would belong to no episode.
         moved = (luck >= _REAL_SHARE) & (real[0] >= len(states))
         left = torch.where(moved, (drawn - steps).clamp(min=0).float(), real)
-        return torch.cat([states[..., :-1], left[..., None]], dim=-1), truncated | (left[1:] == 0)
+        cut = moved & (left[1:] == 0)
+        return torch.cat([states[..., :-1], left[..., None]], dim=-1), truncated | cut
 
     def score(self, values: Tensor, inputs: Tensor) -> Tensor:
         terms: list[Tensor] = [

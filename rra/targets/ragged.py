@@ -1,6 +1,7 @@
 """Whole episodes of different lengths, given end to end as one array and their lengths."""
 
 from collections.abc import Iterable
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,10 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from rra.algebra import Aggregator, as_objective
 from rra.targets import calls
+from rra_kernels import reference
 from rra_kernels.cpu import ragged as on_cpu
 from rra_kernels.cpu import recycling
+from rra_kernels.fallback import Kernel
 from rra_kernels.gpu import ragged as on_gpu
 from rra_kernels.gpu.backend import Gpu
+from rra_kernels.graph import Node
 from rra_kernels.scan import states
 
 Array = NDArray[Any]
@@ -38,6 +42,16 @@ def _floats(rewards: Any) -> Any:
         raise TypeError(f"rewards must be numbers, not {rewards.dtype}")
     narrow = rewards.dtype.kind == "f" and rewards.itemsize <= 4
     return np.asarray(rewards, np.float32 if narrow else np.float64, order="C")
+
+
+@lru_cache(maxsize=256)
+def _folder(kernels: Any, step: tuple[Node, ...], dtype: str) -> Kernel:
+    return Kernel(partial(kernels.folder, step, dtype), partial(reference.fold_episodes, step))
+
+
+@lru_cache
+def _shifter(kernels: Any, dtype: str) -> Kernel:
+    return Kernel(partial(kernels.shifter, dtype), reference.shift_episodes)
 
 
 class Ragged:
@@ -92,8 +106,8 @@ class Ragged:
             column[:] = np.where(ends, each.init, each.empty)
         if not table.size:
             return table
-        kernel = self._kernels.folder(fold.stepped(states(objective.size)), self._dtype)
-        kernel(
+        kernel = _folder(self._kernels, fold.stepped(states(objective.size)), self._dtype)
+        kernel.run(
             self._backend, self.rewards, self._placed(self._edges), filled := self._placed(table)
         )
         return _on_host(filled)
@@ -111,7 +125,7 @@ class Ragged:
             out = self.like_rewards(recycling.empty((len(self.rewards),), self._dtype))
         if len(out):
             given = map(self._placed, (self._edges, np.ascontiguousarray(amounts, np.float64)))
-            self._kernels.shifter(self._dtype)(self._backend, self.rewards, *given, out)
+            _shifter(self._kernels, self._dtype).run(self._backend, self.rewards, *given, out)
         return out
 
     def like_rewards(self, array: Array) -> Any:

@@ -27,9 +27,13 @@ def _shapes(
     return call.allocate()
 
 
+def _tensor(x: Any) -> Tensor:
+    return x.detach() if isinstance(x, Tensor) else torch.as_tensor(x, device="cpu")
+
+
 def run(
     function: str, objective: Aggregator, lam: float, n_step: int | None, given: Sequence[Any]
 ) -> list[Any]:
-    tensors = [x if x is None else torch.as_tensor(x).detach() for x in given]
+    tensors = [x if x is None else _tensor(x) for x in given]
     outputs: list[Tensor] = _batched(function, objective.handle, float(lam), n_step, tensors)
     return outputs if isinstance(given[0], Tensor) else [x.numpy() for x in outputs]

@@ -1,17 +1,17 @@
 """The `episode` method, step by step, for a batch of environments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor, from_numpy
+from torch import Tensor
 
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import REWARD, unmarked
 from rra.targets.channels import EASING, ELAPSED, TERMINATED, TRUNCATED, channels_of
-from rra_kernels.capture import captured
+from rra_kernels.capture import captured, tensor_view
 from rra_kernels.function import Function
 from rra_kernels.scan import column, states
 
@@ -35,6 +35,7 @@ class Tracker:
         on_policy: Shape the signals of a mean, a variance and the like by recent episodes. An
             episode's total stays the same, and a policy gradient is much the better for it. But old
             signals then no longer fit new ones, so leave it off for a replay.
+        compiled: False runs each step in torch, as it stands.
     """
 
     def __init__(
@@ -43,7 +44,9 @@ class Tracker:
         n_envs: int = 1,
         time_limit: int | None = None,
         on_policy: bool = False,
+        compiled: bool = True,
     ) -> None:
+        self.compiled = compiled
         self.channels = channels = channels_of(as_objective(objective), time_limit)
         self.discounts: Array = channels.discounts.copy()
         """[C]"""
@@ -130,16 +133,14 @@ class Tracker:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`step` on tensors, for a captured method to call. It gives the next `features` too."""
         state, features, typical, elapsed, easing = map(
-            from_numpy, (self._state, self._features, self._typical, self.elapsed, self._easing)
+            tensor_view, (self._state, self._features, self._typical, self.elapsed, self._easing)
         )
         elapsed += 1
-        given = rewards, elapsed, easing, terminated, truncated, *state.T, *typical.T
-        outputs = torch.stack([x.expand_as(rewards) for x in self._equations(*given)], dim=1)
-        signals, after, reached = outputs.split_with_sizes(
-            [len(self.discounts), *map(len, self._firsts[:2])], 1
+        signals, after, reached = self.equations(
+            rewards, elapsed, easing, terminated, truncated, *state.T, *typical.T
         )
         signals = torch.where(real[:, None], signals, 0)
-        reached = torch.where(real[:, None], reached, from_numpy(self.channels.first_features))
+        reached = torch.where(real[:, None], reached, tensor_view(self.channels.first_features))
         finished = (terminated | truncated) & real
         self.see(rewards, real)
         self.clip(reached)
@@ -152,8 +153,14 @@ class Tracker:
         for held, new, first in zip(
             (state, features, typical), (after, reached, typical), self._firsts, strict=True
         ):
-            held.copy_(torch.where(going_on[:, None], new, from_numpy(first)))
+            held.copy_(torch.where(going_on[:, None], new, tensor_view(first)))
         return signals, reached, features
+
+    def equations(self, rewards: Tensor, *others: Tensor) -> Sequence[Tensor]:
+        """A step's signals, the state after it, and the features before clipping: [N, ...] each."""
+        found = [x.expand_as(rewards) for x in self._equations(rewards, *others)]
+        widths = [len(self.discounts), *map(len, self._firsts[:2])]
+        return torch.stack(found, dim=1).split_with_sizes(widths, 1)
 
     def restart(self, which: Any = slice(None)) -> None:
         """Begins new episodes. `step` does this by itself where one ends."""
@@ -164,30 +171,36 @@ class Tracker:
         """An episode keeps the typical step that it began with, in `_typical`."""
         sums = torch.stack([state[:, index] for index in self.channels.averaged], dim=1)
         found = torch.where(finished[:, None], sums, 0).sum(dim=0) / (elapsed * finished).sum()
-        old, count = from_numpy(self.memory["typical"]), finished.double().sum()
+        old, count = tensor_view(self.memory["typical"]), finished.double().sum()
         mixed = torch.where(
             old.isnan(), found, old.lerp(found, (count / _TYPICAL_EPISODES).clamp(max=1))
         )
         old.copy_(torch.where(count > 0, mixed, old))
 
+    def reward_sizes(self, rewards: Tensor) -> list[Tensor]:
+        """How large each reward is to each discounted extreme."""
+        alone = self._alone(rewards, *(each.empty for each in self.channels.extremes))
+        return [torch.where(x.isnan(), 0, x.abs()).expand_as(rewards) for x in alone]
+
     def see(self, rewards: Tensor, real: Tensor) -> None:
         """Notes how large a reward can be to each discounted extreme."""
-        alone = self._alone(rewards, *(each.empty for each in self.channels.extremes))
-        for largest, each in zip(from_numpy(self.memory["largest"]), alone, strict=True):
-            largest.clamp_(min=torch.where(real & ~each.isnan(), each.abs(), 0).amax())
+        sizes = self.reward_sizes(rewards)
+        for largest, size in zip(tensor_view(self.memory["largest"]), sizes, strict=True):
+            largest.clamp_(min=torch.where(real, size, 0).amax())
 
-    def clip(self, numbers: Tensor) -> None:
+    def clip(self, numbers: Tensor, largest: Tensor | None = None) -> None:
         """Clips the discounted extremes, which come first, to where no reward can move them."""
-        bound = from_numpy(self._reach) * from_numpy(self.memory["largest"])
-        numbers[:, : len(bound)].clamp_(-bound, bound)
+        largest = tensor_view(self.memory["largest"]) if largest is None else largest
+        bound = tensor_view(self._reach) * largest
+        numbers[:, : len(self._reach)].clamp_(-bound, bound)
 
     def _pool(self, signals: Tensor, real: Tensor, finished: Tensor, elapsed: Tensor) -> None:
         steps, totals, episodes = (
-            from_numpy(self.memory[x]) for x in ("steps", "totals", "episodes")
+            tensor_view(self.memory[x]) for x in ("steps", "totals", "episodes")
         )
         gained, discounts = signals[:, -len(totals) :], self.discounts[-len(totals) :]
         if discounts.min() < 1:
-            gained = gained * from_numpy(discounts) ** (elapsed[:, None] - 1)
+            gained = gained * tensor_view(discounts) ** (elapsed[:, None] - 1)
         # Episodes that start together end together: each step counts for its share of one.
         share, count = 1 / self._time_limit if self._time_limit else 0.0, real.double().sum()
         steps += count
@@ -198,7 +211,7 @@ class Tracker:
     @captured
     def _gradient(self) -> Tensor:
         """Of the pooled terms, at the average of their statistics."""
-        totals, episodes = from_numpy(self.memory["totals"]), from_numpy(self.memory["episodes"])
+        totals, episodes = tensor_view(self.memory["totals"]), tensor_view(self.memory["episodes"])
         average = totals / torch.where(episodes == 0, len(self.elapsed), episodes)
         statistics = zip(average, self.channels.pooled.statistics, strict=True)
         point = [(x + each.empty).requires_grad_() for x, each in statistics]

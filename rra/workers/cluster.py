@@ -1,6 +1,7 @@
 """Jobs on a Ray cluster. They and their results travel by Ray, so no disk need be shared."""
 
 import logging
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,13 +33,14 @@ def on_ray(
     waiting, running = deque(enumerate(jobs)), dict[Any, int]()
     try:
         if any(x.device.startswith("cuda") for x in jobs) and "GPU" not in ray.cluster_resources():
-            raise ValueError(f"the Ray cluster at {address} has no GPU")
-        remote = ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)(_call)
+            warnings.warn(f"waiting for a GPU: the Ray cluster at {address} has none", stacklevel=1)
+        # A worker that has used a card stays on it, so such a one serves a single job.
+        remote = [ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=x)(_call) for x in (0, 1)]
         while waiting or running:
             while waiting and len(running) < (count or _MOST_SUBMITTED):
                 index, job = waiting.popleft()
-                share = gpus * job.device.startswith("cuda")
-                running[remote.options(num_gpus=share).remote(job.work)] = index
+                on_gpu = job.device.startswith("cuda")
+                running[remote[on_gpu].options(num_gpus=gpus * on_gpu).remote(job.work)] = index
             (done,), _ = ray.wait(list(running))
             try:
                 outcome = ray.get(done)

@@ -6,14 +6,17 @@ import signal
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from rra.workers.jobs import RETRIES, Job, Outcomes
 
 _IDLE_SECONDS, _SECONDS_TO_SAVE = 300, 20
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_VARIABLES = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Where psutil is installed, loky would take the import of torch, or a replay, for a leak.
+_VARIABLES["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"
+_CARDS = "CUDA_VISIBLE_DEVICES"
 
 
 def _serve(parent: int) -> None:
@@ -33,15 +36,16 @@ def _serve(parent: int) -> None:
 class _Process:
     """A pool of one, since a pool that loses a process fails all its jobs."""
 
-    def __init__(self) -> None:
+    def __init__(self, card: str | None) -> None:
         from loky import ProcessPoolExecutor
 
+        self.card = card
         self._pool = ProcessPoolExecutor(
             1,
             timeout=_IDLE_SECONDS,
             initializer=_serve,
             initargs=(os.getpid(),),
-            env=_ONE_THREAD,
+            env=_VARIABLES | ({_CARDS: card} if card else {}),
         )
 
     def start(self, job: Job) -> "Future[Any]":
@@ -63,6 +67,24 @@ class _Process:
 _kept: list[_Process] = []
 
 
+def _card_for(job: Job, running: Iterable[tuple[int, _Process]]) -> str | None:
+    """The least busy GPU, where the job asks for one and names none."""
+    if job.device != "cuda":
+        return None
+    import torch
+
+    count, busy = torch.cuda.device_count(), Counter(process.card for _, process in running)
+    cards = os.environ[_CARDS].split(",") if _CARDS in os.environ else map(str, range(count))
+    return min(list(cards)[:count], key=busy.__getitem__, default=None)
+
+
+def _take(idle: list[_Process], card: str | None) -> _Process:
+    for process in (x for x in reversed(idle) if x.card == card):
+        idle.remove(process)
+        return process
+    return _Process(card)
+
+
 def in_processes(jobs: Sequence[Job], count: int | None, reuse: bool) -> Outcomes:
     from loky import BrokenProcessPool, cpu_count
 
@@ -72,7 +94,7 @@ def in_processes(jobs: Sequence[Job], count: int | None, reuse: bool) -> Outcome
     try:
         while waiting or running:
             while waiting and len(running) < count:
-                process = idle.pop() if idle else _Process()
+                process = _take(idle, _card_for(jobs[waiting[0]], running.values()))
                 with contextlib.suppress(BrokenProcessPool):  # it was lost while idle
                     running[process.start(jobs[waiting[0]])] = waiting[0], process
                     waiting.popleft()

@@ -94,7 +94,9 @@ def test_each_sample_has_its_own_episodes_shift(gamma, method, lanes, capacity, 
         for k in range(2) if windows else ():
             inside = ~windows.last[:k].any(axis=0)
             for (number, time), signal in zip(
-                windows.states[k, inside].astype(int), windows.signals[k, inside, 0], strict=True
+                windows.states[k, inside, :2].astype(int),
+                windows.signals[k, inside, 0],
+                strict=True,
             ):
                 rewards, ended = log[number]
                 assert ended or not calibrated
@@ -104,7 +106,7 @@ def test_each_sample_has_its_own_episodes_shift(gamma, method, lanes, capacity, 
 
     agent.learn(300, inspect)
     stored = agent._replay._stored
-    raw = [log[number][0][time] for number, time in stored.states[stored.real].astype(int)]
+    raw = [log[number][0][time] for number, time in stored.states[stored.real, :2].astype(int)]
     assert stored.signals[stored.real, 0].tolist() == raw
     assert seen == {False, True}
 

@@ -193,9 +193,8 @@ def test_neighbouring_seeds_share_no_environment_stream(name):
             return super().reset(seed=seed)
 
     for seed in (0, 1):
-        quick(
-            name, lambda: Recording([0.0] * 9, actions_for(name)), "max()", seed=seed, n_envs=4
-        ).learn(4).evaluate(4)
+        make = lambda: Recording([0.0] * 9, actions_for(name))  # noqa: E731
+        quick(name, make, "max()", seed=seed, n_envs=4, time_limit=9).learn(4).evaluate(4)
     assert len(set(seeds) - {None}) == 16
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rra
-from rra_kernels.cpu import cache
+from rra_kernels.cpu import linking
 
 CALL = """
 import sys
@@ -55,7 +55,7 @@ def test_new_numbers_compile_nothing():
     def call(gamma, weight, lam):
         objective = rra.agg.dsum(gamma) - weight * rra.agg.dmax(0.5)
         rra.returns(objective, np.ones((3, 20)), next_values=np.ones((3, 20, 2)), lam=lam)
-        return len(cache._loaded)
+        return len(linking._loaded)
 
     assert call(0.9, 0.3, 0.95) == call(0.5, 0.5, 0.5) == call(0.1, 7, 0.1)
 

@@ -6,6 +6,6 @@ result is a `program`. On a GPU, the same method becomes a CUDA graph.
 """
 
 from rra_kernels.capture.methods import captured, forget
-from rra_kernels.capture.recorder import replayed
+from rra_kernels.capture.recording import replayed, tensor_view
 
-__all__ = ["captured", "forget", "replayed"]
+__all__ = ["captured", "forget", "replayed", "tensor_view"]

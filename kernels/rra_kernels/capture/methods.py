@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rra_kernels.capture.cuda import Graph
-from rra_kernels.capture.program import program_of
-from rra_kernels.capture.recorder import NotStatic, Recorder
+from rra_kernels.capture.recording import NotStatic
+from rra_kernels.fallback import warn_uncompiled
 
 _MOST_RECORDINGS = 32  # for an object
 _CPU = torch.device("cpu")
@@ -37,8 +36,9 @@ def captured(method: Callable[..., Any]) -> Callable[..., Any]:
     Arrays and floats reach it as tensors on its object's `device`, if that has one, and gradients
     are off. It is recorded again for other shapes or types. It may return a tensor or a tuple of
     them, which the next call overwrites. Whatever else changes between calls, it must read from
-    tensors or arrays that are changed in place. It may not call another captured method. An object
-    whose `compiled` is False runs it as it stands.
+    tensors that are changed in place, or from arrays by `tensor_view`. It may not call another
+    captured method. It runs as it stands if its object's `compiled` is False, if it looks at a
+    value, or if compiling fails.
     """
 
     @wraps(method)
@@ -48,7 +48,8 @@ def captured(method: Callable[..., Any]) -> Callable[..., Any]:
             recording = self._recordings[key]
         except (AttributeError, KeyError):
             recording = None
-        recording = recording or _record(method, self, key, arguments)
+        if recording is None:
+            recording = _record(method, self, key, arguments)
         if type(recording) is not _Program:
             return _arrays(recording(partial(_run, method, self), arguments))
         inputs, steps, outputs = recording
@@ -67,9 +68,13 @@ def forget(owner: Any) -> None:
 
 
 def _run(method: Callable[..., Any], owner: Any, *tensors: Tensor) -> Any:
-    kind = "cuda" if getattr(owner, "device", _CPU).type == "cuda" else "cpu"
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast(kind, enabled=False):
-        return method(owner, *tensors)
+    """Calls the method, whatever modes and default device the caller has set."""
+    device = getattr(owner, "device", _CPU)
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        if torch.get_default_device() in (_CPU, device):
+            return method(owner, *tensors)
+        with device:
+            return method(owner, *tensors)
 
 
 def _tensors(arguments: Sequence[Any], device: torch.device) -> list[Tensor]:
@@ -83,24 +88,44 @@ def _arrays(results: Any) -> Any:
     return None if results is None else results.numpy(force=True)
 
 
-def _record(method: Any, owner: Any, key: Hashable, arguments: Sequence[Any]) -> Any:
+def _as_it_stands(device: torch.device, run: Run, arguments: Sequence[Any]) -> Any:
+    return run(*_tensors(arguments, device))
+
+
+def _record(method: Any, owner: Any, key: Hashable, arguments: Sequence[Any]) -> _Program | Runner:
     device, compiled = getattr(owner, "device", _CPU), getattr(owner, "compiled", True)
-    recording: _Program | Runner | None = None
-    if compiled and device.type == "cuda":
-        recording = Graph(_tensors(arguments, device), device)
-    elif compiled and device.type == "cpu":
-        recording = _program(partial(_run, method, owner), _tensors(arguments, device))
     recordings = vars(owner).setdefault("_recordings", _Recordings())
-    if len(recordings) == _MOST_RECORDINGS:
-        del recordings[next(iter(recordings))]
-    recordings[key] = recording or (lambda run, given: run(*_tensors(given, device)))
-    return recordings[key]
-
-
-def _program(run: Run, tensors: list[Tensor]) -> _Program | None:
-    recorder = Recorder()
+    plain = partial(_as_it_stands, device)
+    recording: _Program | Runner = plain
     try:
-        results = recorder.record(run, tensors)
+        if compiled:
+            recording = _compiled(partial(_run, method, owner), _tensors(arguments, device), device)
     except NotStatic:
-        return None
+        pass
+    except Exception as error:
+        cause = error.with_traceback(None)
+
+        def try_plainly(run: Run, given: Sequence[Any]) -> Any:
+            """If this fails too, the error was the method's own, and not the compiler's."""
+            results, recordings[key] = plain(run, given), plain
+            warn_uncompiled(cause)
+            return results
+
+        return try_plainly
+    if len(recordings) >= _MOST_RECORDINGS:
+        del recordings[next(iter(recordings))]
+    recordings[key] = recording
+    return recording
+
+
+def _compiled(run: Run, tensors: list[Tensor], device: torch.device) -> _Program | Runner:
+    # Imported here, where a torch whose private parts have changed can do no harm.
+    from rra_kernels.capture.cuda import Graph
+    from rra_kernels.capture.program import program_of
+    from rra_kernels.capture.recorder import Recorder
+
+    if device.type == "cuda":
+        return Graph(tensors, device)
+    recorder = Recorder()
+    results = recorder.record(run, tensors)
     return _Program([x.numpy() for x in tensors], program_of(recorder), _arrays(results))

@@ -45,7 +45,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "rsub": lambda x, y, alpha=1: y - alpha * x,
     "div": _divide,
     "fmod": lambda x, y: apply("fmod", x, y),
-    "round": lambda x: apply("roundeven", x),
+    "round": lambda x: apply("rint", x),
     "addcmul": lambda x, y, z, value=1: x + value * y * z,
     "addcdiv": lambda x, y, z, value=1: x + value * y / z,
     "sgn": FUNCTIONS["sign"],
@@ -74,7 +74,7 @@ COMPARISONS |= {"logical_and", "logical_or", "logical_not"}
 
 def _split_exp(x: Symbol) -> tuple[Symbol, Symbol]:
     """n and p, with exp(x) = 2^n (1 + p) to float32's precision."""
-    n = apply("roundeven", x * (1 / math.log(2)))
+    n = apply("rint", x * (1 / math.log(2)))
     rest = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
     series: Any = 1 / math.factorial(7)
     for order in range(6, 0, -1):

@@ -15,7 +15,7 @@ from rra_kernels.capture.instructions import Function
 from rra_kernels.capture.loops import ITEM_SIZES, Loop
 from rra_kernels.capture.recorder import Recorder
 from rra_kernels.capture.tiling import Registers, collapsed, tile_for
-from rra_kernels.cpu import cache, threads
+from rra_kernels.cpu import linking, threads
 
 _CYCLES_TO_SHARE_A_LOOP = 6_000
 _WORK_TO_WAKE_THREADS = 10_000_000  # elements; once woken, they spin on the other cores for a while
@@ -26,7 +26,7 @@ Place = tuple[int, int]
 
 
 def _registers() -> Registers:
-    features = cache.host()[2].split(",")
+    features = linking.host()[2].split(",")
     if "+avx512f" in features:
         return Registers(16, 32)
     return Registers(8, 16) if "+avx" in features else Registers(4, 32)
@@ -79,9 +79,13 @@ class _Native:
         self._pack = struct.Struct(f"{_FIRST_BUFFER + len(self._storages)}Q").pack
         elements = [np.prod(loop.sizes) for loop in loops]
         self._large = sum(elements) > _WORK_TO_WAKE_THREADS
-        self._loops, self._kernels = loops, dict[bool, cache.Native]()
+        self._loops, self._kernels = loops, dict[bool, linking.Native]()
+        self._compile(self._team() is not None)  # now, while a failure can still be undone
 
-    def _compile(self, shared: bool) -> cache.Native:
+    def _team(self) -> tuple[int, ...] | None:
+        return threads.team() if self._large and torch.get_num_threads() > 1 else None
+
+    def _compile(self, shared: bool) -> linking.Native:
         def build(symbol: str, machine: Any) -> bytes:
             module = llvm.parse_assembly(_assembly(self._loops, self._places, shared, symbol))
             module.verify()
@@ -90,7 +94,7 @@ class _Native:
         content = [
             (x.shape, [(k.digest, v.digest) for k, v in x.stores.items()]) for x in self._loops
         ]
-        self._kernels[shared] = cache.load(
+        self._kernels[shared] = linking.load(
             repr((content, self._places, shared, _registers())), build
         )
         return self._kernels[shared]
@@ -98,9 +102,9 @@ class _Native:
     def __call__(self) -> None:
         # Asked each time, since `share_memory_` moves a tensor.
         addresses = map(torch.UntypedStorage.data_ptr, self._storages)
-        if self._large and (count := torch.get_num_threads()) > 1 and (team := threads.team()):
+        if self._large and (team := self._team()):
             kernel = self._kernels.get(True) or self._compile(True)
-            threads.run_on(count, kernel, self._pack(*team, *addresses))
+            threads.run_on(torch.get_num_threads(), kernel, self._pack(*team, *addresses))
         else:
             (self._kernels.get(False) or self._compile(False))(self._pack(0, 0, 0, *addresses))
 
@@ -110,7 +114,7 @@ def program_of(recorder: Recorder) -> list[Callable[[], Any]]:
     storages, temporary = recorder.buffers.storages, recorder.buffers.temporary
     steps = fusion.fused(recorder.steps, temporary)
     offsets, size = fusion.packed(steps, {x: storages[x].nbytes() for x in sorted(temporary)})
-    arena = torch.zeros(size, dtype=torch.uint8).untyped_storage()
+    arena = torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage()
     program: list[Any] = []
     for are_loops, run in groupby(steps, lambda step: isinstance(step, Loop)):
         members: list[Any] = list(run)

@@ -120,17 +120,21 @@ RULES: dict[str, Callable[..., None]] = {
 }
 """`rule(recording, result, *arguments)`, where an operation in place has `self` as its result."""
 
-FREE = frozenset({"_unsafe_view", "arange"})
-"""Besides views, what need not be done again."""
+CONSTANTS = frozenset({"arange", "lift_fresh"})
+"""Their values need not be worked out again. `torch.tensor` ends in `lift_fresh`."""
 
 
 def _cat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    if len({part.ndim for part in parts}) > 1 or (
+        parts[0].ndim > 3 and not parts[0].is_contiguous()
+    ):
+        raise Unsupported  # an empty part of another rank, or a result with its channels last
     shape, start = list(parts[0].shape), 0
     shape[dim] = sum(part.shape[dim] for part in parts)
     dtype = parts[0].dtype
     for part in parts:
         dtype = torch.promote_types(dtype, part.dtype)
-    result = torch.empty(shape, dtype=dtype)
+    result = parts[0].new_empty(shape, dtype=dtype)
     for part in parts:
         result.narrow(dim, start, part.shape[dim]).copy_(part)
         start += part.shape[dim]
@@ -138,14 +142,18 @@ def _cat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _log_softmax(x: Tensor, dim: int, _: bool) -> Tensor:
+    if x.itemsize < 4 or not x.numel():  # torch works these out in float32
+        raise Unsupported
     below = x - x.amax(dim, keepdim=True)
     return below - below.exp().sum(dim, keepdim=True).log()
 
 
-def _first_best(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+def _first_best(extreme: Any, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    if not x.ndim or not x.numel() or (dim is None and keepdim):
+        raise Unsupported
     x, dim = (x.flatten(), 0) if dim is None else (x, dim % x.ndim)
-    places = torch.arange(x.shape[dim]).view(-1, *[1] * (x.ndim - 1 - dim))
-    best = (x == x.amax(dim, keepdim=True)) | x.isnan()
+    places = torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.ndim - 1 - dim))
+    best = (x == extreme(x, dim, keepdim=True)) | x.isnan()
     return torch.where(best, places, len(places) - 1).amin(dim, keepdim)
 
 
@@ -159,8 +167,8 @@ def _spread(view: Any, slope: Tensor, shape: Sequence[int], *where: int) -> Tens
 COMPOSITES: dict[str, Callable[..., Tensor]] = {
     "cat": _cat,
     "stack": lambda parts, dim=0: _cat([part.unsqueeze(dim) for part in parts], dim),
-    "argmax": _first_best,
-    "argmin": lambda x, *axis: _first_best(-x, *axis),
+    "argmax": partial(_first_best, torch.amax),
+    "argmin": partial(_first_best, torch.amin),
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": lambda slope, y, dim, _: slope - y.exp() * slope.sum(dim, True),
     "select_backward": partial(_spread, torch.select),

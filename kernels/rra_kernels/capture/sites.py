@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, UntypedStorage
 
 from rra_kernels.capture.loops import ITEM_SIZES, Access, Loop, Step, cast, typed
+from rra_kernels.capture.recording import NotStatic
 from rra_kernels.graph import Node
+
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 class Unsupported(Exception):
@@ -14,7 +18,7 @@ class Unsupported(Exception):
 
 def dtype_of(tensor: Tensor) -> str:
     name = str(tensor.dtype).removeprefix("torch.")
-    if name not in ITEM_SIZES or not tensor.is_cpu:
+    if name not in ITEM_SIZES or not tensor.is_cpu or tensor.is_neg():
         raise Unsupported
     return name
 
@@ -30,6 +34,8 @@ class Buffers:
         self._numbers: dict[int, int] = {}
 
     def number(self, tensor: Tensor) -> int:
+        if tensor.layout != torch.strided or not tensor.is_cpu or type(tensor) not in _PLAIN:
+            raise NotStatic("a tensor that is not plain memory")
         storage = tensor.untyped_storage()
         number = self._numbers.setdefault(storage.data_ptr(), len(self.storages))
         if number == len(self.storages):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rra_kernels.cpu import cache
+from rra_kernels.cpu import linking
 from rra_kernels.cpu.codegen import Kernel, Task, most_lanes
 from rra_kernels.cpu.threads import run_on
 from rra_kernels.launch import Launch
@@ -21,12 +21,14 @@ _PREFETCHED_LANES = 512
 _TRANSPOSED_PANEL = 32  # each lane of a transposed input keeps a cache line of its own busy
 
 _pointer_at = ctypes.c_size_t.from_address
+# PyArray_DATA is the field after the object's header, and far quicker to read than `ctypes.data`.
+_DATA, _sample = object.__basicsize__, np.zeros(1)
+_IS_AS_KNOWN = _pointer_at(id(_sample) + _DATA).value == _sample.ctypes.data
 
 
 def address(buffer: Any) -> int:
     if type(buffer) is np.ndarray:
-        # PyArray_DATA, the field after the object's header. `ctypes.data` is far slower.
-        return _pointer_at(id(buffer) + object.__basicsize__).value
+        return _pointer_at(id(buffer) + _DATA).value if _IS_AS_KNOWN else buffer.ctypes.data
     return buffer.data_ptr()  # type: ignore[no-any-return]
 
 
@@ -70,7 +72,7 @@ class Cpu(NamedTuple):
 
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
         kernel, tasks = Kernel(launch), self._tasks(launch)
-        native = cache.load(kernel.source, partial(object_code, kernel.source))
+        native = linking.load(kernel.source, partial(object_code, kernel.source))
         words = kernel.words(tasks)
         call = native if len(tasks) == 1 else partial(run_on, self.threads, native)
         pack = struct.Struct(f"q{len(launch.buffers)}Q").pack

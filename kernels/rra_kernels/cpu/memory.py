@@ -30,6 +30,23 @@ def _suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
+def _from_half(builder: Any, raw: Any) -> Any:
+    """By its bits: without F16C, LLVM would call a function that few C libraries have."""
+    words, wide = (ir.VectorType(x, raw.type.count) for x in (I64, DOUBLE))
+
+    def each(value: Any, kind: Any = words) -> Any:
+        return kind([value] * kind.count)
+
+    bits = builder.zext(raw, words)
+    size = builder.and_(bits, each(0x7FFF))
+    special = builder.icmp_unsigned(">=", size, each(0x7C00))
+    rebias = builder.select(special, each((2047 - 31) << 52), each((1023 - 15) << 52))
+    normal = builder.bitcast(builder.add(builder.shl(size, each(42)), rebias), wide)
+    small = builder.fmul(builder.sitofp(size, wide), each(2.0**-24, wide))
+    value = builder.select(builder.icmp_unsigned("<", size, each(0x400)), small, normal)
+    return builder.select(builder.icmp_unsigned("==", size, bits), value, builder.fneg(value))
+
+
 def _widen(builder: Any, raw: Any, dtype: str) -> Any:
     width = raw.type.count
     wide = ir.VectorType(DOUBLE, width)
@@ -38,7 +55,7 @@ def _widen(builder: Any, raw: Any, dtype: str) -> Any:
         raw = builder.shl(builder.zext(raw, words), words([16] * width))
         raw = builder.bitcast(raw, ir.VectorType(ir.FloatType(), width))
     elif dtype == "float16":
-        raw = builder.bitcast(raw, ir.VectorType(ir.HalfType(), width))
+        return _from_half(builder, raw)
     if "float" in dtype:
         return raw if dtype == "float64" else builder.fpext(raw, wide)
     return builder.sitofp(raw, wide) if dtype.startswith("int") else builder.uitofp(raw, wide)

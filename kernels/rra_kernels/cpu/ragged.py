@@ -5,12 +5,12 @@ Episode e is `rewards[edges[e]:edges[e + 1]]`.
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rra_kernels.cpu import cache
+from rra_kernels.cpu import linking
 from rra_kernels.cpu.backend import ELEMENTS_PER_THREAD, Cpu, address, object_code
 from rra_kernels.cpu.codegen import WIDTH
 from rra_kernels.cpu.threads import run_on
@@ -106,7 +106,7 @@ def _run_of_steps(out: Writer, step: Sequence[Node], dtype: str) -> None:
 
 def _launcher(source: str, constants: Sequence[float] = ()) -> Callable[..., None]:
     native, numbers = (
-        cache.load(source, partial(object_code, source)),
+        linking.load(source, partial(object_code, source)),
         np.array(constants).tobytes(),
     )
 
@@ -123,7 +123,6 @@ def _launcher(source: str, constants: Sequence[float] = ()) -> Callable[..., Non
     return launch
 
 
-@lru_cache(maxsize=256)
 def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
     """`fold(cpu, rewards, edges, table)`, which takes each row of float64 through its episode."""
     out = Writer(lambda text: f"splat({text}, {WIDTH})")
@@ -136,7 +135,6 @@ def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
     return _launcher(_HEAD + _FOLD.format(run=run, width=WIDTH, **sizes), out.constants)
 
 
-@lru_cache
 def shifter(dtype: str) -> Callable[..., None]:
     """`shift(cpu, rewards, edges, amounts, out)`, with a float64 amount for each episode."""
     return _launcher(_HEAD + _SHIFT.format(width=2 * WIDTH, item=ITEM_SIZES[dtype], dtype=dtype))

@@ -15,21 +15,40 @@ from typing import Any
 import torch
 
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/self/stat
-_IMPORTER = os.getpid()
+
+
+def _is_forked() -> bool:
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except OSError:
+        return False
+    return bool(flags & _FORKED_WITHOUT_EXEC)
+
+
+def _leave_threads() -> None:
+    """In a forked child, OpenMP would wait for ever for its parent's threads: in torch too."""
+    global _forked
+    _forked = True
+    torch.set_num_threads(1)
+
+
+_forked = False
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_leave_threads)
+    if _is_forked():
+        _leave_threads()
 
 
 @cache
-def _openmp(process: int) -> Any:
-    if sys.platform != "linux" or process != _IMPORTER:
+def _openmp() -> Any:
+    if sys.platform != "linux":
         return None
     try:
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (OSError, AttributeError):
         return None
     parallel.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint
-    # In a forked child, OpenMP would wait for ever for its parent's threads.
-    return None if flags & _FORKED_WITHOUT_EXEC else parallel
+    return parallel
 
 
 @cache
@@ -41,12 +60,12 @@ def _team_functions() -> tuple[int, ...]:
 
 def team() -> tuple[int, ...] | None:
     """The addresses of OpenMP's functions for a thread's number, their count, and a barrier."""
-    return _team_functions() if _openmp(os.getpid()) else None
+    return _team_functions() if not _forked and _openmp() else None
 
 
 def run_on(threads: int, kernel: Any, arguments: bytes) -> None:
     """Each thread calls the kernel, which must be able to do it all with one."""
-    parallel = _openmp(os.getpid())
+    parallel = None if _forked else _openmp()
     if parallel is None:
         kernel(arguments)
     else:

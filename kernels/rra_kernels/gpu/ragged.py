@@ -1,7 +1,6 @@
 """Triton's form of the kernels in `cpu.ragged`."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -68,7 +67,6 @@ def _launch(gpu: Gpu, source: str, programs: int, *arguments: Any, warps: int) -
         define(source)[programs,](*arguments, num_warps=warps)
 
 
-@lru_cache(maxsize=256)
 def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
     source, numbers = fold_source(step)
 

@@ -51,10 +51,13 @@ def download_prices(
         return _read_snapshot(Path(snapshot), request)
     prices = _download(names, first, last)
     if snapshot is not None:
-        from rra.storage.folder import replace_file  # which brings in torch
+        from rra.storage.files import replace_file  # which brings in torch
 
-        Path(snapshot).parent.mkdir(parents=True, exist_ok=True)
-        replace_file(Path(snapshot), f"# {json.dumps(request)}\n{prices.to_csv()}".encode())
+        contents = f"# {json.dumps(request)}\n{prices.to_csv()}".encode()
+        try:
+            replace_file(Path(snapshot), contents, is_ours=lambda _: False)
+        except FileExistsError:  # another process has kept its reply meanwhile
+            return _read_snapshot(Path(snapshot), request)
     return prices
 
 

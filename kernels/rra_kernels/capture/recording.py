@@ -1,0 +1,42 @@
+"""What code may tell the recorder that is running it. At other times these are plain calls."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from rra_kernels.capture.recorder import Recorder
+
+_in_cuda_graphs: set[Any] = set()  # a graph reads its kernels' constants, and does not hold them
+
+
+class NotStatic(Exception):
+    """A recording would not do what the function does: that depends on values, or on NumPy."""
+
+
+class _Current(threading.local):
+    recorder: "Recorder | None" = None
+
+
+current = _Current()
+
+
+def tensor_view(array: NDArray[Any]) -> Tensor:
+    """`torch.from_numpy`, for an array that outlives the call and is only ever changed in place."""
+    if not current.recorder:
+        return torch.from_numpy(array)
+    with current.recorder.paused():
+        return torch.from_numpy(array)
+
+
+def replayed(kernel: Callable[[Any], None], buffers: Sequence[Any]) -> None:
+    """Runs a kernel that torch cannot see on its tensors, so that a recording will run it too."""
+    if current.recorder:
+        return current.recorder.call_back(kernel, buffers)
+    if buffers[-1].is_cuda and torch.cuda.is_current_stream_capturing():
+        _in_cuda_graphs.add(kernel)
+    return kernel(buffers)

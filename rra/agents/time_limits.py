@@ -1,0 +1,74 @@
+"""Finds out how episodes end where an environment declares no time limit, by playing at random."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rra.agents.batches import Batch, Loop
+from rra.agents.evaluation import LONGEST_EPISODE, Endless
+from rra.agents.world import World
+
+_LONGEST_LIMIT, _MOST_EPISODES, _STEPS_WITHOUT_TRUNCATION = 20_000, 50, 2000
+_MOST_SECONDS = 10
+_ACTIONS_AT_ONCE = 256
+
+
+def _random_episodes(world: World, longest: int) -> Any:
+    """Yields each one's length, and whether it was truncated, until the time is up.
+
+    Raises `Endless` at one of more than `longest` steps.
+    """
+    random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
+    with world.for_evaluation(1, 0) as env:
+        batch = env if isinstance(env, Batch) else Loop([env], world.observations)
+        batch.reset(random)
+        length = 0
+        while True:
+            drawn = world.actions.uniform(_ACTIONS_AT_ONCE * batch.size, random)
+            for actions in np.split(world.actions.for_environment(drawn), _ACTIONS_AT_ONCE):
+                step = batch.step(actions)
+                length += int(step.real[0])
+                if step.real[0] and (step.terminated[0] or step.truncated[0]):
+                    yield length, bool(step.truncated[0])
+                    length = 0
+                if length >= longest:
+                    raise Endless("no episode of random actions has ended", longest)
+                if time.monotonic() > deadline:
+                    return
+
+
+def limit_among(episodes: Iterable[tuple[int, bool]]) -> int | None:
+    """The length at which more of them are truncated than chance would explain, if none is longer.
+
+    Each is a length, and whether it was truncated.
+    """
+    longest, steps, cuts = 0, 0, []
+    for count, (length, truncated) in enumerate(episodes, 1):
+        longest, steps = max(longest, length), steps + length
+        cuts += [length] * truncated
+        if cuts.count(longest) >= min(max(200 // longest, 2), 10):
+            return longest
+        if not cuts and count > 2 and steps > _STEPS_WITHOUT_TRUNCATION:
+            break
+    return None
+
+
+def undeclared_limit(world: World) -> int | None:
+    """The step at which the environment itself truncates every episode, if there is one."""
+    episodes: Iterator[tuple[int, bool]]
+    with closing(_random_episodes(world, _LONGEST_LIMIT)) as episodes:
+        try:
+            return limit_among(islice(episodes, _MOST_EPISODES))
+        except Endless:
+            return None
+
+
+def require_episodes(world: World) -> None:
+    """Refuses a continuing task with no time limit, which no evaluation could score."""
+    if not world.time_limit:
+        with closing(_random_episodes(world, LONGEST_EPISODE)) as episodes:
+            next(episodes, None)
