@@ -20,8 +20,9 @@ from rra.agents.batches import Batch
 from rra.agents.collector import Collector, Episode, TrainingError, Transition
 from rra.agents.optimizer import Diverged
 from rra.agents.policy import Policy
+from rra.agents.sources import EnvLike, world_of
 from rra.agents.spaces import Array
-from rra.agents.world import EnvLike, World, world_of
+from rra.agents.world import World
 from rra.algebra import Aggregator, as_objective
 from rra.alignment import Diagnosis, diagnose
 from rra.settings.checks import whole_number
@@ -108,7 +109,7 @@ class Agent(ABC, Generic[S]):
         self._features = Features(self._tracker)
         self._collector: Collector | None = None
         self._paused: Nest | None = None  # a saved collector, until there is one to take it on
-        self._first_step = self._last_step = 0
+        self._first_step = self._last_step = self._round_start = 0
         self._saves: set[str] = set()  # those that it has written or grown from, and may replace
 
     def __getstate__(self) -> dict[str, Any]:
@@ -203,6 +204,7 @@ class Agent(ABC, Generic[S]):
         while self.steps < self._last_step:
             # Left unset until the round is whole, so that after an error the episodes begin anew.
             collector, self._collector = self._collector or self._new_collector(), None
+            self._round_start = self.steps
             try:
                 self._round(collector, -((self.steps - self._last_step) // collector.size))
             except Diverged as error:

@@ -28,7 +28,7 @@ from rra_envs.limits import every_layer
 
 Memo = dict[int, Any]
 
-_HANDLES = Connection, BaseProcess, Popen  # which copy without complaint, as their numbers
+_HANDLES = Connection, BaseProcess, Popen, *weakref.ProxyTypes  # which copy wrongly, and silently
 _TRIAL_STEPS = 8
 
 
@@ -53,8 +53,8 @@ class _Copier:
     """Makes one copy. All that leads back to the original's own objects is copied too."""
 
     def __init__(self, env: Any) -> None:
-        if any(isinstance(each, _HANDLES) for each in reachable(env)):
-            raise ValueError("a copy would share a connection or a process, and might end it")
+        if any(issubclass(type(each), _HANDLES) for each in reachable(env)):
+            raise ValueError("it holds a connection, a process or a proxy")
         self._trial: Memo = {}  # it also keeps those objects alive, and so their ids their own
         _deep_copy(env, self._trial)
         self._env, self._memo = env, Memo()
@@ -118,8 +118,6 @@ def _hidden_owners(things: list[Any]) -> Iterator[Any]:
     for each in things:
         if isinstance(each, weakref.ref):
             yield each()
-        elif type(each) in weakref.ProxyTypes:
-            yield each.__repr__.__self__
         elif isinstance(each, BuiltinMethodType):
             yield each.__self__
 
@@ -190,35 +188,3 @@ def copies_interfere(env: Any) -> bool:
     for each in filter(None, made):
         each.close()
     return False
-
-
-def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
-    """Whether `gymnasium.make(env.spec)` would give this environment again."""
-    spec = env.spec
-    if spec is None or spec.additional_wrappers or spec.id not in gymnasium.registry:
-        return False
-    with gymnasium.make(spec) as fresh:
-        ours, theirs = dict(vars(env.unwrapped)), dict(vars(fresh.unwrapped))
-    names = ours.keys() - {"spec", "_np_random", "_np_random_seed"}
-    return names <= theirs.keys() and all(_alike(ours[x], theirs[x]) for x in names)
-
-
-def is_equal(ours: Any, theirs: Any) -> bool:
-    """Of values of any kind, such as arrays and tables. False if they cannot be compared."""
-    try:
-        return bool(ours is theirs or _pickled(ours) == _pickled(theirs))
-    except Exception:
-        return False
-
-
-def _pickled(value: Any) -> bytes:
-    return pickle.dumps(copy.deepcopy(value))  # never loaded; a copy has no quirks of layout
-
-
-def _alike(ours: Any, theirs: Any) -> bool:
-    if isinstance(ours, gymnasium.Space):
-        return bool(ours == theirs)
-    try:
-        return bool(ours is theirs or pickle.dumps(ours) == pickle.dumps(theirs))  # never loaded
-    except Exception:  # a handle into a physics engine, or a function put in a method's place
-        return type(ours) is type(theirs) and not callable(ours)

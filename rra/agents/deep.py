@@ -15,9 +15,10 @@ from rra.agents.collector import LARGEST
 from rra.agents.networks import Body, Network, mlp
 from rra.agents.normalizer import Normalizer
 from rra.agents.optimizer import Optimizer
+from rra.agents.sources import EnvLike
 from rra.agents.spaces import Array
 from rra.agents.watch import Watch, own_methods, values_read
-from rra.agents.world import EnvLike, World
+from rra.agents.world import World
 from rra.algebra import Aggregator
 from rra.settings.learners import DeepSettings
 from rra.storage.nesting import prefixed, under
@@ -137,9 +138,11 @@ class DeepAgent(Agent[S]):
 
     @property
     def _annealed(self) -> float:
-        """From 1 to just short of 0, so that the last round of a call counts too."""
+        """The share of the call that was left as this round began; 1 without annealing."""
         span = max(self._last_step - self._first_step, 1)
-        return max((self._last_step - self.steps) / span, 0.02) if self.settings.anneal else 1.0
+        return (
+            max((self._last_step - self._round_start) / span, 0.02) if self.settings.anneal else 1.0
+        )
 
     @property
     def _easing(self) -> float:

@@ -16,9 +16,10 @@ from rra.agents.networks import Body
 from rra.agents.ppo import PPO
 from rra.agents.q_learning import QLearning
 from rra.agents.sac import SAC
+from rra.agents.sources import EnvLike, Vectorised, world_of
 from rra.agents.spaces import Actions
 from rra.agents.td3 import TD3
-from rra.agents.world import EnvLike, Vectorised, World, world_of
+from rra.agents.world import World
 from rra.algebra import Aggregator
 
 LEARNERS: dict[str, type[Agent[Any]]] = {

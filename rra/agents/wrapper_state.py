@@ -4,7 +4,6 @@ It is every number and array in their attributes that training has changed. Resu
 all of it back. An evaluation gets only what shapes the policy's input, and is otherwise fresh.
 """
 
-import contextlib
 import copy
 from collections import Counter
 from collections.abc import Iterator
@@ -131,30 +130,35 @@ class _FixedReset(gymnasium.Wrapper[Any, Any, Any, Any]):
         return space.sample(), {}
 
 
-def _shapes_input(wrapper: Any) -> bool:
-    """Whether it changes observations, or normalises rewards. Its own numbers may change."""
+class _FixedVectorReset(VectorWrapper):
+    reset: Any = _FixedReset.reset
+
+
+def _shapes_input(key: Path, wrapper: Any, learned: State) -> bool:
+    """Whether it normalises rewards, or changes observations: a copy is tried on a reset."""
     if isinstance(wrapper, _SHAPE_INPUT):
         return True
-    inner, wrapper.env = wrapper.env, _FixedReset.__new__(_FixedReset)
-    vars(wrapper.env).update(env=inner, _observation_space=None, _action_space=None)
     try:
-        with contextlib.suppress(Exception):  # it needs more of a reset, as a normaliser would not
-            given, found = wrapper.env.reset()[0], wrapper.reset()[0]
-            return not data_equivalence(given, found, exact=True)
+        trial, layers = copy.copy(wrapper), {id(x): x for x in every_layer(wrapper)}
+        numeric = {path[2] for path in (*learned, *read({key: wrapper}))} & vars(wrapper).keys()
+        vars(trial).update(copy.deepcopy({x: vars(wrapper)[x] for x in numeric}, layers))
+        write({key: trial}, learned)
+        trial.env = (_FixedVectorReset if isinstance(wrapper, VectorEnv) else _FixedReset)(
+            trial.env
+        )
+        return not data_equivalence(trial.env.reset()[0], trial.reset()[0], exact=True)
+    except Exception:  # it needs more of a reset than that, as a normaliser would not
         return False
-    finally:
-        wrapper.env = inner
 
 
 def write_for_evaluation(named: dict[Path, Any], state: State) -> None:
     """Gives fresh wrappers what shapes the policy's input, and stops Gymnasium's from learning."""
     for key, wrapper in named.items():
-        if learned := {path: x for path, x in state.items() if path[:2] == key}:
-            fresh = read({key: wrapper})
+        learned = {path: x for path, x in state.items() if path[:2] == key}
+        if learned and _shapes_input(key, wrapper, learned):
             write(named, learned)
-            write(named, fresh | learned if _shapes_input(wrapper) else fresh)
-        if hasattr(type(wrapper), "update_running_mean") and learned:
-            wrapper.update_running_mean = False
+            if hasattr(wrapper, "update_running_mean"):
+                wrapper.update_running_mean = False
 
 
 def take_apart(state: State) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:

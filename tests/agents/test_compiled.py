@@ -86,7 +86,11 @@ def test_a_change_by_a_callback_counts(change):
             return nn.Sequential(nn.Linear(inputs, 4), nn.LeakyReLU())
 
         agent = quick("TD3", "Pendulum-v1", "dsum(0.9)", network=network, compiled=compiled)
-        return agent.learn(70, lambda now: (change(agent) if now.steps == 50 else None, True)[1])
+        agent.learn(50)
+        change(agent)
+        changed = agent.actor.head.weight.detach().clone()
+        assert not agent.learn(20).actor.head.weight.equal(changed)
+        return agent.learn(20, lambda now: change(agent) if now.steps == 80 else None)
 
     assert_alike(train(None), train(False))
 

@@ -59,6 +59,12 @@ def test_workers_end_with_their_agent(three_cores):
     assert process.poll() is not None
 
 
+def test_workers_end_when_their_agent_is_closed(three_cores):
+    with quick("A2C", lander(), "mean()", n_envs=4).learn(16) as agent:
+        (process,) = processes(agent)
+    assert process.poll() is not None
+
+
 def test_a_lost_worker_is_named_and_training_can_go_on(three_cores):
     agent = quick("A2C", lander(), "mean()", n_envs=4).learn(16)
     (process,) = processes(agent)

@@ -106,21 +106,6 @@ def test_the_extras(module, name, tmp_path):
     assert np.isfinite(quick("PPO", wrapped, "mean()").learn(20).evaluate(2).value)
 
 
-@pytest.mark.parametrize("vector", [False, True])
-def test_an_evaluation_sees_what_a_wrapper_has_learned(vector):
-    class Counting(gymnasium.RewardWrapper):
-        steps = 0
-
-        def reward(self, reward):
-            self.steps += 1
-            return self.steps
-
-    env = Counting(Script([0.0], Discrete(2)))
-    env = gymnasium.vector.SyncVectorEnv([lambda env=env: env]) if vector else env
-    agent = rra.PPO(env, "total()", n_envs=1).learn(10)
-    assert [agent.evaluate(1).value for _ in range(2)] == [11, 11]
-
-
 def test_no_time_limit_is_added():
     world = rra.PPO(gymnasium.make("CartPole-v1", max_episode_steps=-1), "total()").world
     assert world.time_limit is None

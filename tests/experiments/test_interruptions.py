@@ -1,5 +1,6 @@
 """Real processes, stopped at real moments."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import rra
+from rra.agents import evaluation
 from rra.cli import main
 from rra.experiments.metrics import read_metrics
 from tests.agents.toys import same_weights
@@ -88,6 +90,37 @@ def test_ctrl_c_saves_and_exits(unbroken, tmp_path, number, capfd):
     assert (process.exitcode, rra.load(tmp_path).steps_left > 0) == (130, True)
     assert f"Go on with: rra resume {tmp_path}\n" in capfd.readouterr().err
     assert_resumes_to(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("calls", [3, 11], ids=["on the way", "at the end"])
+def test_ctrl_c_twice_cuts_an_evaluation_short_and_saves(unbroken, tmp_path, calls, monkeypatch):
+    play, count = evaluation.play_together, itertools.count(1)
+
+    def endless(*arguments):
+        if next(count) == calls:
+            try:
+                signal.raise_signal(signal.SIGINT)
+                pytest.fail("the evaluation went on")
+            finally:
+                signal.raise_signal(signal.SIGINT)
+        return play(*arguments)
+
+    monkeypatch.setattr(evaluation, "play_together", endless)
+    with pytest.raises(SystemExit, match="130"):
+        main([*TRAIN, "--out", str(tmp_path)])
+    assert rra.load(tmp_path).steps == min(calls * 1200, 12000)
+    assert_resumes_to(tmp_path, unbroken)
+
+
+def test_an_overwriting_run_that_is_stopped_leaves_the_old_one_and_goes_on(unbroken, tmp_path):
+    main([*TRAIN, "--out", str(tmp_path), "--steps", "8"])
+    process = started(*TRAIN, "--out", tmp_path, "--overwrite")
+    wait_for(has_gone_on(tmp_path / "rra-replacement"))
+    process.terminate()
+    process.join()
+    assert (process.exitcode, rra.load(tmp_path).steps) == (130, 8)
+    assert_resumes_to(tmp_path, unbroken)
+    assert not (tmp_path / "rra-replacement").exists()
 
 
 @pytest.mark.parametrize("share", [0.7, 0.99])

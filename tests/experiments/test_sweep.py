@@ -120,8 +120,9 @@ def test_leaving_a_sweep_saves_its_trials_and_ends_its_workers(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
-    right = read_sweep(write(tmp_path, SWEEP))
-    text = "# Première expérience\r\n" + SWEEP.replace("steps", "Steps").replace("\n", "\r\n")
+    named = SWEEP.replace('"rra/Grid-v0"', '{ id = "rra/Grid-v0", name = "Größe" }')
+    right = read_sweep(write(tmp_path, named))
+    text = named.replace("steps", "Steps").replace("\n", "\r\n")
     assert read_sweep(write(tmp_path, text, encoding)) == right
 
 

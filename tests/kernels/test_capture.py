@@ -182,6 +182,60 @@ def test_a_method_that_looks_at_values_runs_as_it_stands(pick):
     assert count == 2
 
 
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, slope: torch.tensor([-each for each in slope.tolist()]))
+
+
+def swallowing(x):
+    try:
+        return x * x.sum().item()
+    except Exception:
+        return x
+
+
+UNUSUAL = {
+    "tensor": lambda x: torch.tensor([1.0, 2, 3, 4]).add_(x),
+    "arange": lambda x: torch.arange(4.0).add_(x),
+    "linspace": lambda x: torch.linspace(0, 1, 4).add_(x),
+    "from_numpy": lambda x: torch.from_numpy(np.ones(4, "f")).add_(x),
+    "as_tensor": lambda x: torch.as_tensor(np.ones(4, "f"))[1:].add_(x[1:]),
+    "tolist": lambda x: torch.tensor(x.tolist()),
+    "numpy": lambda x: x * float(x.numpy().sum()),
+    "asarray": lambda x: x * float(np.asarray(x)[0]),
+    "text": lambda x: x * len(f"{x}"),
+    "conjugate": lambda x: torch.fft.rfft(x).conj().imag * 2,
+    "argmin of bytes": lambda x: (x.abs() * 2).to(torch.uint8).argmin(),
+    "argmin of the least": lambda x: torch.where(x > 0, -(2**63), x.long()).argmin(),
+    "large integers": lambda x: (x.long() + (2**60 + 1)).abs().floor() ** 1,
+    "python backward": lambda x: with_gradients(lambda y: Reversal.apply(y).square())(x)[1],
+    "caught refusal": swallowing,
+    "sparse": lambda x: torch.diag(x).to_sparse().to_dense(),
+    "own generator": lambda x: x + torch.rand(4, generator=torch.Generator().manual_seed(0)),
+    "channels last": lambda x: (
+        torch.cat([x.expand(2, 3, 2, 4).contiguous(memory_format=torch.channels_last)] * 2)
+        .permute(0, 2, 3, 1)
+        .view(-1)
+    ),
+}
+
+
+@pytest.mark.parametrize("function", UNUSUAL.values(), ids=UNUSUAL)
+def test_unusual_code_gives_what_torch_gives(function):
+    ours, theirs = Holder(function), Holder(function, False)
+    for values in np.random.default_rng(0).normal(size=(6, 4)).astype("f"):
+        np.testing.assert_allclose(ours.run(values)[0], theirs.run(values)[0], 1e-5, strict=True)
+        if ours.run(values)[0].dtype.kind == "i":
+            assert ours.run(values)[0].tolist() == theirs.run(values)[0].tolist()
+
+
+def test_a_remainder_by_zero_is_an_error_and_no_crash():
+    holder = Holder(lambda x, y: x.fmod(y))
+    holder.run(np.array([5]), np.array([3]))
+    with pytest.raises(RuntimeError, match="ZeroDivision"):
+        holder.run(np.array([5]), np.array([0]))
+
+
 def test_a_batched_function_is_replayed():
     check(lambda x: 1 + rra.returns("dmax(0.9)", 2 * x, terminated=x > 1), (9, 4), native=False)
 

@@ -1,15 +1,20 @@
 import json
+import multiprocessing
 import os
 import pickle
 import sys
+import tracemalloc
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from gymnasium.spaces import Discrete
 
 import rra
+from rra.storage.tensor_files import chunks_of
 from tests.agents.toys import LEARNERS, Script, noisy, quick, same_weights
 
 SAVED = Path(__file__).parent / "format-1"
@@ -147,3 +152,80 @@ def test_a_missing_damaged_or_newer_folder_is_named(tmp_path):
     edit(tmp_path, lambda record: record.update(format=99))
     with pytest.raises(ValueError, match=r"format 99.*upgrade"):
         rra.load(tmp_path)
+
+
+def save_often(agent, folder, barrier):
+    for number in range(40):
+        barrier.wait()
+        agent.save(folder / str(number), overwrite=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_two_saves_at_once_leave_one_whole(tmp_path):
+    agents = [quick("PPO", "CartPole-v1", "max()", seed=seed) for seed in range(2)]
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(2, timeout=60)
+    processes = [context.Process(target=save_often, args=(x, tmp_path, barrier)) for x in agents]
+    for each in processes:
+        each.start()
+    for each in processes:
+        each.join()
+    assert [each.exitcode for each in processes] == [0, 0]
+    for folder in tmp_path.iterdir():
+        loaded = rra.load(folder)
+        assert same_weights(loaded, agents[loaded.seed])
+        assert len(list(folder.iterdir())) == 2
+
+
+def test_a_save_tidies_up_after_a_killed_one_and_spares_others_files(tmp_path):
+    theirs = [".draft.partial", ".lock", "tensors-mine.safetensors"]
+    ours = [".rra.partial", f".tensors-{'0' * 16}.safetensors.77.partial"]
+    for name in (*theirs, *ours):
+        (tmp_path / name).write_text("x")
+    agent = quick("PPO", "CartPole-v1", "max()")
+    agent.save(tmp_path)
+    assert [x for x in (*theirs, *ours) if (tmp_path / x).exists()] == theirs
+    (tmp_path / "agent.json").write_text('{"name": "another tool"}')
+    with pytest.raises(FileExistsError, match="will not replace"):
+        agent.save(tmp_path, overwrite=True)
+
+
+def test_the_record_is_valid_json(tmp_path):
+    quick("PPO", "CartPole-v1", "top_k(5)").save(tmp_path)
+    json.loads((tmp_path / "agent.json").read_text(), parse_constant=pytest.fail)
+    assert rra.load(tmp_path).world.observation_parts[0].high[1] == np.inf
+
+
+def test_tensors_of_any_type_and_layout_are_written_as_safetensors():
+    table = torch.arange(12).view(3, 4)
+    types = torch.bool, torch.uint8, torch.int16, torch.bfloat16, torch.float32, torch.float64
+    tensors = {str(x): table.to(x).T for x in types}
+    tensors |= {"one": table[1, 1], "column": table[:1, 2], "none": table[:0]}
+    torch.testing.assert_close(safetensors.torch.load(b"".join(chunks_of(tensors))), tensors)
+
+
+def test_saving_does_not_copy_the_replay(tmp_path):
+    space = gymnasium.spaces.Box(0, 1, (5000,))
+    env = gymnasium.wrappers.TransformObservation(
+        gymnasium.make("CartPole-v1"), lambda _: space.low, space
+    )
+    agent = quick("DQN", env, "dsum(0.9)", net_arch=[], learning_starts=9999).learn(1000)
+    tracemalloc.start()
+    agent.save(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.1 * next(tmp_path.glob("tensors-*")).stat().st_size
+
+
+def test_an_unbounded_action_of_format_1_means_what_it_did(tmp_path):
+    def as_format_1(record):
+        record["format"] = 1
+        for name in ("action_scale", "wrappers", "subclass", "limit_is_inferred", "optimized"):
+            del record[name]
+
+    agent = quick("PPO", Script([1.0], gymnasium.spaces.Box(5, np.inf, (1,))), "dsum(0.9)")
+    agent.actor.network.head.bias.data += 7
+    agent.save(tmp_path)
+    edit(tmp_path, as_format_1)
+    rra.load(tmp_path).save(tmp_path)
+    assert rra.load(tmp_path).policy()(np.zeros(1)) == pytest.approx([7], abs=0.1)

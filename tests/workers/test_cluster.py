@@ -109,7 +109,7 @@ def test_a_job_for_a_gpu_reserves_one(cluster):
 
         return ray.get_runtime_context().get_assigned_resources().get("GPU"), os.getpid()
 
-    jobs = [Job(reserved, "cuda"), Job(reserved)]
-    found = dict(Workers(ray=cluster.address, gpus=0.5).run(jobs))
+    jobs = [Job(reserved, "cuda"), Job(reserved), Job(reserved, "cuda")]
+    found = dict(Workers(1, cluster.address, gpus=0.5).run(jobs))
     assert (found[0][0], found[1][0]) == (0.5, None)
-    assert found[0][1] != os.getpid()
+    assert len({found[0][1], found[2][1], os.getpid()}) == 3  # no worker stays on its first card

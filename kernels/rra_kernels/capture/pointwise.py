@@ -1,7 +1,7 @@
 """torch's elementwise operations, as graphs in the few that `instructions` has."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -70,6 +70,14 @@ POINTWISE: dict[str, Callable[..., Any]] = {
 }
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf", "isfinite"})
 COMPARISONS |= {"logical_and", "logical_or", "logical_not"}
+_BY_WAY_OF_FLOATS = {"abs", "ceil", "floor", "round", "pow", "nan_to_num"}
+
+
+def is_exact_on_integers(name: str, args: Sequence[Any]) -> bool:
+    """Constants pass through float64, and a machine's remainder by 0 would end the process."""
+    if name == "fmod" and (isinstance(args[1], torch.Tensor) or args[1] < 1):
+        return False
+    return name not in _BY_WAY_OF_FLOATS and all(abs(x) < 2**53 for x in args if type(x) is int)
 
 
 def _split_exp(x: Symbol) -> tuple[Symbol, Symbol]:

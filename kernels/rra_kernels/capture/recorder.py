@@ -131,11 +131,9 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
         given = tensors_in((args, options))
         # Batch norm changes its running mean, and its schema does not say so.
         before = [(x, x.clone()) for x in given if not self.buffers.is_fresh(x)]
-        generators = [x for x in (*args, *options.values()) if isinstance(x, torch.Generator)]
-        states = [each.get_state() for each in generators]
+        if any(isinstance(x, torch.Generator) for x in (*args, *options.values())):
+            self._refuse("a generator, which may be made anew at each call")
         results = func(*args, **options)
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
         for tensor, values in before:
             if not tensor.equal(values):
                 tensor.data.copy_(values)

@@ -9,7 +9,13 @@ import torch
 from torch import Tensor
 
 from rra_kernels.capture.loops import cast, typed
-from rra_kernels.capture.pointwise import COMPARISONS, POINTWISE, common_dtype, graph_of
+from rra_kernels.capture.pointwise import (
+    COMPARISONS,
+    POINTWISE,
+    common_dtype,
+    graph_of,
+    is_exact_on_integers,
+)
 from rra_kernels.capture.sites import Site, Unsupported, dtype_of
 from rra_kernels.symbols import Symbol
 
@@ -28,6 +34,8 @@ def _pointwise(name: str, to: Recording, result: Tensor, *args: Any, **options: 
     dtype = "int64" if site.dtype == "bool" else site.dtype
     if name in COMPARISONS:
         dtype = dtype_of(result.new_empty(0, dtype=common_dtype(list(args))))
+    if dtype == "int64" and not is_exact_on_integers(name, args):
+        raise Unsupported
     if name.startswith("new_"):
         args = None, *args[1:]
     operands = [Symbol(site.load(x)) if isinstance(x, Tensor) else x for x in args]
