@@ -21,13 +21,25 @@ def periods_per_year(dates: Any) -> float:
     return float(near[0] if len(near) else max(round(rate), 1))
 
 
-def _listed(days: Array, latest: Array) -> Array:
-    """Whether an asset's next price is not yet overdue: by a fortnight, and by its own rhythm."""
-    ages = days[:, None] - days[latest]
-    gaps = np.diff(days[latest.clip(0)], axis=0, prepend=days[0]).clip(max=_LONGEST_RHYTHM)
-    gaps[1:][latest[:-1] < 0] = 0
-    rhythms = np.take_along_axis(gaps, latest.clip(0), axis=0)
-    return np.asarray((latest >= 0) & (ages <= np.maximum(_FORTNIGHT, 1.5 * rhythms)))
+def _latest(prices: Array) -> Array:
+    """[date, asset]: the row of the last price so far, or -1."""
+    rows = np.where(np.isnan(prices), -1, np.arange(len(prices))[:, None])
+    return np.maximum.accumulate(rows, axis=0)
+
+
+def listed_in(prices: Array, days: Array) -> Array:
+    """Whether an asset's next price is not yet overdue: by a fortnight, and by its own rhythm.
+
+    `days` counts from any origin. A price of 0 ends the listing at once.
+    """
+    latest = _latest(prices)
+    ages, rows = days[:, None] - days[latest], latest.clip(0)
+    gaps = np.diff(days[rows], axis=0, prepend=days[0]).clip(max=_LONGEST_RHYTHM)
+    # A first price has no rhythm yet but the table's.
+    first = np.append(np.zeros_like(latest[:1], bool), latest[:-1] < 0, axis=0)
+    gaps = np.where(first, np.diff(days, prepend=days[0]).clip(max=_LONGEST_RHYTHM)[:, None], gaps)
+    due = np.maximum(_FORTNIGHT, 1.5 * np.take_along_axis(gaps, rows, axis=0))
+    return np.asarray((np.take_along_axis(prices, rows, axis=0) > 0) & (ages <= due))
 
 
 def _checked(prices: ArrayLike) -> tuple[Array, Array]:
@@ -47,7 +59,8 @@ def _checked(prices: ArrayLike) -> tuple[Array, Array]:
         raise ValueError(
             f"dates must ascend, but do not after {dates[np.argmin(dates[1:] > dates[:-1])]}"
         )
-    for row, column in np.argwhere((table <= 0) | (table == np.inf))[:1]:
+    later = np.logical_or.accumulate(table[::-1] > 0, axis=0)[::-1]  # prices may end in 0
+    for row, column in np.argwhere((table < 0) | ((table == 0) & later) | (table == np.inf))[:1]:
         asset = getattr(prices, "columns", range(table.shape[1]))[column]
         raise ValueError(
             f"prices must be positive, but asset {asset} is {table[row, column]} at {dates[row]}"
@@ -78,18 +91,16 @@ class Market:
             self.year = terms.periods_per_year or 252.0
             days = np.arange(self.dates) * 365.25 / self.year
         self.rebalance = terms.rebalance or self.periods(1 / 52)
-        self.priced, rows = ~np.isnan(self.prices), np.arange(self.dates)[:, None]
-        latest = np.maximum.accumulate(np.where(self.priced, rows, -1), axis=0)
-        self.filled = np.take_along_axis(self.prices, latest.clip(0), axis=0)
+        self.filled = np.take_along_axis(self.prices, _latest(self.prices).clip(0), axis=0)
         """Each asset's last price so far."""
-        self.growth = np.nan_to_num(self.filled[1:] / self.filled[:-1], nan=1.0)
-        """From each date to the next."""
-        self.listed = _listed(days, latest)
-        """Whether it may be ordered."""
-        # Only the ledger may know that an asset is gone for good. A decision sees `listed`.
-        absent = (latest < 0) | ((rows > latest[-1]) & ~self.listed[-1])
+        self.priced, self.listed = self.prices > 0, listed_in(self.prices, days)
+        """Whether it may be held. Nothing here looks past its own date."""
+        held, stopped = self.listed[:-1], ~self.listed[1:] & (self.filled[1:] > 0)
+        self.growth = np.divide(self.filled[1:], self.filled[:-1], np.ones(held.shape), where=held)
+        """From each date to the next, of a position."""
+        self.growth[held & stopped] = 1 + terms.delisting_return
         self._status = np.select(
-            [self.priced, absent], [ledger.OPEN, ledger.ABSENT], ledger.CLOSED
+            [self.priced, self.listed], [ledger.OPEN, ledger.CLOSED], ledger.ABSENT
         ).astype(np.int8)
         self._changing = np.append(False, (self._status[1:] != self._status[:-1]).any(axis=1))
         rates = np.broadcast_to(terms.cash_rate if cash_rates is None else cash_rates, self.dates)

@@ -16,12 +16,12 @@ WARM_UP = 63
 """How many returns the features look back, and so the row of the first decision."""
 _MONTH = 21
 _FEATURE_LIMIT = 5.0
-_PLAIN: dict[str, Any] = {"lag": 0, "rebalance": 1, "min_exposure": 0.0}
+_PLAIN: dict[str, Any] = {"rebalance": 1, "min_exposure": 0.0}
 
 
 def _features(market: Market) -> Array:
     """[date, feature] from the prices up to each date, free of the prices' scale."""
-    returns = np.log(np.vstack([np.ones(market.assets), market.growth]))
+    returns = np.log(np.vstack([np.ones(market.assets), market.growth.clip(1e-3)]))
 
     def trailing(values: Array, days: int) -> Array:
         totals = np.cumsum(values, axis=0)
@@ -38,7 +38,7 @@ def _features(market: Market) -> Array:
 
 
 class Portfolio(Trading):
-    """Trades `prices` [date, asset] on `Terms`: by default at each close, and with no lag.
+    """Trades `prices` [date, asset] on `Terms`: by default at each close, a period late.
 
     The action holds shares of the assets, then the exposure, from the least to the most. The
     observation holds each asset's trend, its change in volatility and its relative volatility, and

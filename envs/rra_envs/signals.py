@@ -56,7 +56,7 @@ def signals_of(market: Market, features: Array | None) -> tuple[Array, Array]:
     """The `SIGNALS` [date, signal, asset], and the market's conditions [date, condition]."""
     year, listed = market.year, market.listed
     returns = np.full(market.prices.shape, np.nan)
-    returns[1:] = np.log(market.prices[1:] / market.filled[:-1])
+    np.log(market.growth, out=returns[1:], where=market.priced[1:] & listed[:-1])
     common = _mean(returns, listed)
     shocks, common_shocks = (x / _volatility(x, _SEASON * year) for x in (returns, common))
     correlations = _average(shocks * common_shocks, _SEASON * year)

@@ -15,6 +15,7 @@ _RANGES = {
     "volatility_target": (1e-4, 2),
     "cash_rate": (-0.5, 0.99),
     "borrow_bps": (0, 100_000),
+    "delisting_return": (-1, 10),
     "periods_per_year": (1, math.inf),
 }
 _WHOLE = "lag", "rebalance"
@@ -46,6 +47,8 @@ class Terms:
     """A year, paid on short positions."""
     periods_per_year: float | None = None
     """Takes all periods to be of one length. By default the dates decide."""
+    delisting_return: float = 0.0
+    """Earned from the last price, when a position is closed because its prices have stopped."""
 
     def __post_init__(self) -> None:
         if self.short not in (True, False):

@@ -12,6 +12,11 @@ _REACH = 1.56  # just short of a right angle, whose tangent can put all into one
 _FAINT = 0.2  # so that a steady rule is learned before one that changes, which is easier to overfit
 
 
+def episode_length(year: float, rebalance: int) -> int:
+    """A year's decisions, and 12 at least."""
+    return max(round(year / rebalance), 12)
+
+
 class Tilts(Trading):
     """An action tilts equal weights by each of the `SIGNALS`, and the exposure by each condition.
 
@@ -23,8 +28,7 @@ class Tilts(Trading):
     id = "rra/Tilts"
 
     def __init__(self, market: Market, features: Array | None = None, first: int = 0) -> None:
-        year = max(round(market.year / market.rebalance), 12)
-        super().__init__(market, year, first, None)
+        super().__init__(market, episode_length(market.year, market.rebalance), first, None)
         self._signals, self._conditions = signals_of(market, features)
         conditions, terms = self._conditions.shape[1], market.terms
         self._exposures = terms.least_exposure, 1.0, terms.max_leverage

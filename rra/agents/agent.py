@@ -16,6 +16,7 @@ from torch import Tensor
 
 from rra import storage
 from rra.agents import evaluation, time_limits, wrapper_state
+from rra.agents.attributes import named_layers
 from rra.agents.batches import Batch
 from rra.agents.collector import Collector, Episode, TrainingError, Transition
 from rra.agents.optimizer import Diverged
@@ -198,12 +199,29 @@ class Agent(ABC, Generic[S]):
         callbacks = [callback] if callable(callback) else list(callback or ())
         if steps != self.steps_left:
             self._first_step, self._last_step = self.steps, self.steps + steps
-        self._notice_changes()
         if self._collector and self._collector.batch.lost:
             self._collector = None
         while self.steps < self._last_step:
-            # Left unset until the round is whole, so that after an error the episodes begin anew.
-            collector, self._collector = self._collector or self._new_collector(), None
+            self._notice_changes()
+            self.world.after_users_code()
+            try:
+                self._rounds(only_one=bool(callbacks) or self._reads_own_values)
+            finally:
+                self.world.before_users_code()
+            if callbacks and self._collector:
+                episodes = [each for _, each in self._collector.finished]
+                progress = Progress(self, self._last_step, episodes)
+                if any([_is_false(each(progress)) for each in callbacks]):  # noqa: C419, as all run
+                    break
+        self.world.after_training()
+        self._mention_time_limit()
+        return self
+
+    def _rounds(self, only_one: bool) -> None:
+        """To the end of the call, with none of the user's code in between."""
+        # Left unset until the rounds are whole, so that after an error the episodes begin anew.
+        collector, self._collector = self._collector or self._new_collector(), None
+        while self.steps < self._last_step:
             self._round_start = self.steps
             try:
                 self._round(collector, -((self.steps - self._last_step) // collector.size))
@@ -211,21 +229,16 @@ class Agent(ABC, Generic[S]):
                 raise TrainingError(
                     f"training diverged at step {self.steps}: {error}. Try a lower learning_rate"
                 ) from None
-            self._collector = collector
-            if callbacks:
-                progress = Progress(self, self._last_step, [each for _, each in collector.finished])
-                if any([_is_false(each(progress)) for each in callbacks]):  # noqa: C419, as all run
-                    break
-            if callbacks or self._reads_own_values:
-                self._notice_changes()
-        self._mention_time_limit()
-        return self
+            if only_one:
+                break
+        self._collector = collector
 
     def _mention_time_limit(self) -> None:
         """One that random actions never lasted long enough to meet."""
-        if self._lacks_time_limit and self._collector:
+        if self._collector and (self._lacks_time_limit or self.world.limit_is_inferred):
             ends = [(len(x.rewards), not x.terminated) for _, x in self._collector.finished]
-            if limit := time_limits.limit_among(sorted(ends, reverse=True)):
+            limit = time_limits.limit_among(sorted(ends, reverse=True))
+            if limit and limit > (self.world.time_limit or 0):
                 warnings.warn(
                     f"the environment truncates its episodes at step {limit}, but declares no "
                     f"limit. With time_limit={limit}, the agent would see the steps left",
@@ -282,8 +295,7 @@ class Agent(ABC, Generic[S]):
 
         `evaluate` does the same. Use it before playing `policy` under `NormalizeObservation`.
         """
-        named = wrapper_state.named_wrappers(env)
-        wrapper_state.write_for_evaluation(named, self.world.wrapper_state())
+        wrapper_state.write_for_evaluation(named_layers(env), self.world.wrapper_state())
         return env
 
     def save(

@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rra.agents.seeding import generators_of, reseed
 from rra.agents.spaces import Array, Observations
 from rra.storage.nesting import Nest
 from rra_envs.base import Batched
@@ -64,10 +63,7 @@ class Loop(Batch):
         self._real = np.ones(self.size, bool)
 
     def reset(self, seeds: np.random.Generator) -> Array:
-        drawn, shared = [_seed(seeds) for _ in self._envs], generators_of(self._envs[0])
-        for env, seed in zip(self._envs[1:], drawn[1:], strict=True):
-            reseed(env, seed, shared)  # or else all might play the first one's episodes
-        return self._encode(list(map(reset, self._envs, drawn)))
+        return self._encode([reset(env, _seed(seeds)) for env in self._envs])
 
     def step(self, actions: Array) -> Step:
         return Step._make([*step_each(self._envs, actions, self._encode), self._real])

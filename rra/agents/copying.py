@@ -116,7 +116,7 @@ class _Copier:
 
 def _hidden_owners(things: list[Any]) -> Iterator[Any]:
     for each in things:
-        if isinstance(each, weakref.ref):
+        if isinstance(each, weakref.ref) and not is_from_library(type(each())):  # as pandas keeps
             yield each()
         elif isinstance(each, BuiltinMethodType):
             yield each.__self__
@@ -125,7 +125,9 @@ def _hidden_owners(things: list[Any]) -> Iterator[Any]:
 def _views_an_engine(value: Any) -> bool:
     if type(value) is not np.ndarray or not value.flags.writeable:
         return False
-    return not isinstance(_root(value).base, bytes | bytearray | memoryview | mmap.mmap | None)
+    return not isinstance(
+        _root(value).base, bytes | bytearray | memoryview | mmap.mmap | torch.Tensor | None
+    )
 
 
 def copy_of(env: Any) -> Any | None:
@@ -178,13 +180,9 @@ def copies_interfere(env: Any) -> bool:
         return pickle.dumps(steps)  # never loaded
 
     copies = [copy_of(env) for _ in range(4)]
-    made, other = copies[:], _trial(copies.pop(), 1)
+    other = _trial(copies.pop(), 1)  # none is closed, which might end what the original uses
     try:
         alone = played(iter(()))
-        if played(iter(())) == alone != played(other):
-            return True
+        return played(iter(())) == alone != played(other)
     except Exception:  # training will meet it too, and say where
         return False
-    for each in filter(None, made):
-        each.close()
-    return False

@@ -14,10 +14,10 @@ from rra.agents.agent import Agent
 from rra.agents.collector import LARGEST
 from rra.agents.networks import Body, Network, mlp
 from rra.agents.normalizer import Normalizer
-from rra.agents.optimizer import Optimizer
+from rra.agents.optimizer import Optimizer, frozen_copy
 from rra.agents.sources import EnvLike
 from rra.agents.spaces import Array
-from rra.agents.watch import Watch, own_methods, values_read
+from rra.agents.watch import Watch, is_patched, own_methods, values_read
 from rra.agents.world import World
 from rra.algebra import Aggregator
 from rra.settings.learners import DeepSettings
@@ -27,6 +27,8 @@ from rra_kernels.capture import captured, forget
 from rra_kernels.fallback import warn_uncompiled
 
 _LARGEST_BATCH = 1024
+_LEADERS = {"target": "critic", "target_actor": "actor"}  # of the target networks
+_MODIFY = ": if layers were replaced, do so again in a function, as rra.load(..., modify=...)"
 _MOST_RECOMPILATIONS = 8  # for changes to the values that a subclass reads
 
 
@@ -118,6 +120,7 @@ class DeepAgent(Agent[S]):
             torch.default_generator.manual_seed(int(self._random.integers(2**63)))
             self._networks(body, len(observed) + len(self.method.scalings))
         self.networks.to(self.device).eval()
+        self._layers, self._has_own_layers = list(self.networks.modules()), self._own_network
         self._optimizers = self._prepare()
         keys = {id(network): key for key, network in self.networks.items()}
         self._optimized = [keys.get(id(each.module)) for each in self._optimizers]
@@ -178,10 +181,21 @@ class DeepAgent(Agent[S]):
             self._asked_to_compile = False
             warn_uncompiled(ValueError("the values that your methods read keep changing"))
         self._require_usable_networks()
+        self._take_on_new_layers()
         for each, key in zip(self._optimizers, self._optimized, strict=True):
             each.bind(self.networks[key] if key else each.module)
         self._watch_afresh()
         forget(self)
+
+    def _take_on_new_layers(self) -> None:
+        """A new layer takes the networks' mode, and a target network its leader's shape."""
+        for key, leader in _LEADERS.items():
+            if key in self.networks and repr(self.networks[key]) != repr(self.networks[leader]):
+                self.networks[key] = frozen_copy(self.networks[leader])
+        for layer in set(self.networks.modules()) - set(self._layers):
+            layer.training = self.networks.training
+            self._has_own_layers |= not isinstance(layer, tuple(map(type, self._layers)))
+        self._layers = list(self.networks.modules())
 
     def _watch_afresh(self) -> None:
         classes = type(self).__mro__[:-1]
@@ -190,16 +204,20 @@ class DeepAgent(Agent[S]):
         methods = (x for each in classes for x, value in vars(each).items() if callable(value))
         self._replaceable = {"normalizer", *methods}
         self._seen = self._look()
+        objects = *self.networks.modules(), *self._optimizers, self.normalizer, self.method
+        parts = list(dict.fromkeys(map(type, objects)))
         try:
             acting = self.networks[self._acting_network]
-            self._watch = Watch(self.networks, map(vars, classes))
+            self._watch = Watch(self.networks, map(vars, [*classes, *parts]), strides=True)
             self._acting_watch = Watch(acting, [self.networks._modules])
         except AttributeError as error:  # a private part of torch has changed
             if self._asked_to_compile is not False:
                 warn_uncompiled(error)
             self._asked_to_compile = False
             return
-        self._runs_own_code = self._watch.runs_own_code or bool(self._own_methods)
+        self._runs_own_code = any(
+            [self._watch.runs_own_code, self._own_methods, *map(is_patched, parts)]
+        )
 
     def _require_usable_networks(self) -> None:
         for name, each in self.networks.named_parameters():
@@ -234,7 +252,7 @@ class DeepAgent(Agent[S]):
 
     def _train(self, updates: Callable[[], None]) -> None:
         """A user's network may have dropout or batch norm. Ours need not pay for the switch."""
-        if self._own_network:
+        if self._has_own_layers:
             with self._training_mode():
                 updates()
         else:
@@ -260,8 +278,14 @@ class DeepAgent(Agent[S]):
         return {
             "own_network": self._own_network,
             "behaviour": self._behaviour(),
+            "layers": self._layer_names(),
             "optimized": {each.name: dict(each.sizes) for each in self._optimizers},
         }
+
+    def _layer_names(self) -> dict[str, str]:
+        """The class of each of torch's own layers."""
+        classes = {name: type(x) for name, x in self.networks.named_modules()}
+        return {k: x.__name__ for k, x in classes.items() if x.__module__.startswith("torch.nn.")}
 
     def _behaviour(self) -> list[float]:
         """Tells a user's network from another that takes the same weights."""
@@ -272,10 +296,20 @@ class DeepAgent(Agent[S]):
             return next(x for x in self.networks.modules() if isinstance(x, Network)).probe()
 
     def resume_from(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self._notice_changes()
+        if (
+            not record.get("own_network")
+            and record.get("layers", now := self._layer_names()) != now
+        ):
+            raise ValueError(f"the saved agent has other layers than this one{_MODIFY}")
         super().resume_from(record, tensors)
         for each in self._optimizers:
+            sizes = record.get("optimized", {}).get(each.name, each.sizes)
+            for name, parameter in each.module.named_parameters():
+                parameter.requires_grad_(name in sizes)
+            each.bind(each.module)
             if state := under(f"optimizer.{each.name}", tensors):
-                each.load(state, record.get("optimized", {}).get(each.name, each.sizes))
+                each.load(state, sizes)
         forget(self)
         if right := record.get("behaviour"):
             slack = 0.01 * max(map(abs, right))  # for another device's rounding
@@ -294,7 +328,9 @@ class DeepAgent(Agent[S]):
         try:
             self.networks.load_state_dict(under("networks", tensors))
         except RuntimeError as error:
-            raise ValueError(f"the saved weights do not fit this network: {error}") from None
+            raise ValueError(
+                f"the saved weights do not fit this network{_MODIFY}. {error}"
+            ) from None
         for name, held in self.normalizer.seen.items():
             held.copy_(tensors[f"normalizer.{name}"])
         self.normalizer.refresh()

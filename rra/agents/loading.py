@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -72,6 +73,11 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
         ((high + low) / 2, (high - low) / 2) if math.isfinite(high - low) else (0, 1)
         for low, high in zip(part["low"], part["high"], strict=True)
     ]
+    if (world := record["environment"])["id"] == "rra/Portfolio-v0" and world["arguments"]:
+        arguments = world["arguments"] | {
+            "delisting_return": world["arguments"].get("delisting_return", 0.0)
+        }
+        record = record | {"environment": world | {"arguments": arguments}}
     subclass = None if record["learner"] in LEARNERS else record["learner"]
     added = {
         "subclass": subclass,
@@ -97,6 +103,7 @@ def restore(
     env: EnvLike | None,
     objective: Aggregator | str | None,
     learner: type[Agent[Any]] | None = None,
+    modify: Callable[[Any], object] | None = None,
     **arguments: Any,
 ) -> Agent[Any]:
     """The agent of a `snapshot`. The `arguments` are for its constructor."""
@@ -112,6 +119,8 @@ def restore(
         arguments = {k: x for k, x in arguments.items() if k not in FOR_NETWORKS}
     settings |= {"seed": record["seed"], "method": record["method"]}
     agent = learner(world, objective, **settings, **arguments)
+    if modify:
+        modify(agent)
     agent.resume_from(record, tensors)
     return agent
 
@@ -125,18 +134,20 @@ def load(
     device: str = "cpu",
     compiled: bool | None = None,
     learner: type[Agent[Any]] | None = None,
+    modify: Callable[[Any], object] | None = None,
     **arguments: Any,
 ) -> Agent[Any]:
     """The agent that `save` wrote to the folder.
 
     An environment that `gymnasium.make` can build, and an objective that `rra.parse` can read,
     come back by themselves. Give your own environment, objective or network again, and a subclass
-    as `learner`, with any `arguments` of its own.
+    as `learner`, with any `arguments` of its own. `modify(agent)` is called before the weights are
+    loaded, to replace the layers that the saved agent had replaced.
     """
     if arguments and learner is None:
         raise TypeError(f"load has no option {next(iter(arguments))!r}")
     arguments |= {"network": network, "device": device, "compiled": compiled}
     try:
-        return restore(*storage.read(path), env, objective, learner, **arguments)
+        return restore(*storage.read(path), env, objective, learner, modify, **arguments)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from None

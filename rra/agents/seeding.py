@@ -1,7 +1,7 @@
-"""Seeds the random generators that an environment keeps apart from `np_random`."""
+"""Parts the random generators that copies of an environment keep beside `np_random`."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,32 @@ from rra.agents.references import reachable
 
 _GENERATORS = np.random.BitGenerator, random.Random, torch.Generator
 _WIDEST = 1000  # a larger collection is data, and too long to search
+_LEAST_ENTROPY = 2**96  # the system gives 128 bits, and a seed that someone typed far fewer
 
 
-def generators_of(env: Any) -> list[Any]:
-    """NumPy's are given as their bit generators."""
-    return [each for each in reachable(env, _WIDEST) if isinstance(each, _GENERATORS)]
+def _generators(env: Any) -> Iterator[Any]:
+    return (each for each in reachable(env, _WIDEST) if isinstance(each, _GENERATORS))
 
 
-def reseed(env: Any, seed: int, shared: Iterable[Any]) -> None:
-    """Gives each of its generators a stream of its own. The `shared` ones stay as they are."""
-    kept = set(map(id, shared))
-    for index, each in enumerate(x for x in generators_of(env) if id(x) not in kept):
-        own = int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
+def _was_seeded(generator: Any) -> bool | None:
+    """None where the generator keeps no record of it."""
+    entropy = getattr(getattr(generator, "seed_seq", None), "entropy", None)
+    return None if entropy is None else not (isinstance(entropy, int) and entropy > _LEAST_ENTROPY)
+
+
+def reseed(duplicate: Any, original: Any, *stream: int, if_unsure: bool) -> None:
+    """Gives a copy's generators streams of their own, as making the environment again would.
+
+    One that was seeded stays as it is: its seed may define the task.
+    """
+    shared = set(map(id, _generators(original)))
+    for each in _generators(duplicate):
+        seeded = _was_seeded(each)
+        if id(each) in shared or seeded or (seeded is None and not if_unsure):
+            continue
         if isinstance(each, np.random.BitGenerator):
-            each.state = type(each)(own).state
+            each.state = type(each)([int(each.random_raw()), *stream]).state
+        elif isinstance(each, torch.Generator):
+            each.manual_seed(hash((each.initial_seed(), *stream)))
         else:
-            (each.manual_seed if isinstance(each, torch.Generator) else each.seed)(own)
+            each.seed(hash((each.random(), *stream)))

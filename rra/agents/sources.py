@@ -12,13 +12,15 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers import TimeLimit
 
 from rra.agents import wrapper_state
+from rra.agents.attributes import Layers, assign, named_layers
 from rra.agents.batches import Batch, Loop, Team, batch_of
 from rra.agents.copying import copies_interfere, copy_of
+from rra.agents.later_changes import LaterChanges
 from rra.agents.registration import is_as_registered, saved_arguments, worker_recipe
-from rra.agents.seeding import generators_of, reseed
+from rra.agents.seeding import reseed
 from rra.agents.spaces import parts_of
 from rra.agents.world import World
-from rra.agents.wrapper_state import Path, State, named_wrappers
+from rra.agents.wrapper_state import State
 from rra_envs.base import Batched, Simulation
 from rra_envs.limits import every_layer, is_bare, rules_of, time_limit_of
 from rra_envs.stepping import OLD_GYM, Worker
@@ -28,6 +30,7 @@ EnvLike = str | Env[Any, Any] | VectorEnv[Any, Any, Any] | Factory
 
 _MOST_BATCHED_COPIES = 256  # for an evaluation
 _FEWEST_COPIES_A_PROCESS = 2
+_TRAINING, _EVALUATION = range(2)  # random streams
 
 
 class Live(World):
@@ -35,6 +38,7 @@ class Live(World):
 
     _native: Callable[[int], Any] | None = None
     """Makes the environment's batched form."""
+    _changes: LaterChanges | None = None
     _lent = False
     """Whether an evaluation has the training environment, or was cut off while it had."""
 
@@ -47,16 +51,17 @@ class Live(World):
         self._envs, self._batch, self._factory = [env], ExitStack(), factory
         self._given = None if factory else env  # the user's own, which is never closed
         self._template: Any = None
+        self._evaluated: list[Any] = []  # copies, whose `close` might end what the original uses
 
     def __deepcopy__(self, _: Any) -> "Live":
         """A copy has training environments of its own, where they can be made."""
         twin = copy.copy(self)
-        twin._learned, twin._batch = self.wrapper_state(), ExitStack()
+        twin._learned, twin._evaluated, twin._changes = self.wrapper_state(), [], None
         twin._envs, twin._given = ([], None) if not self.shared else (self._envs[:], self._envs[0])
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_batch": ExitStack()}
+        return vars(self) | {"_batch": ExitStack(), "_changes": None}
 
     def _use_as_instance(self) -> None:
         """With no factory, more are copied from the environment as it is now."""
@@ -66,35 +71,65 @@ class Live(World):
             self._template = None
         self.shared = self._template is None
 
-    def _make(self) -> Any:
-        env = self._factory() if self._factory else copy_of(self._template)
-        if env is None:
+    def _make(self, purpose: int, number: int) -> Any:
+        if self._factory:
+            return self._factory()
+        if (env := copy_of(self._template)) is None:
             raise ValueError("the environment can no longer be copied: pass a function to make it")
+        reseed(env, self._template, purpose, number, if_unsure=purpose == _TRAINING)
         return env
 
-    def _wrappers(self, env: Any) -> dict[Path, Any]:
-        return named_wrappers(env)
+    def _layers(self, env: Any) -> Layers:
+        return named_layers(env)
+
+    @contextmanager
+    def _changing(self, env: Any) -> Iterator[Layers]:
+        yield self._layers(env)
 
     def _write(self, env: Any, state: State) -> None:
-        wrapper_state.write(self._wrappers(env), state)
+        if state:
+            with self._changing(env) as layers:
+                wrapper_state.write(layers, state)
 
     def _note_initial_state(self) -> None:
-        self._initial = wrapper_state.read(self._wrappers(self._envs[0]))
+        self._initial = wrapper_state.read(self._layers(self._envs[0]))
+        self._changes = LaterChanges(self._envs[0])
+
+    def before_users_code(self) -> None:
+        if self._changes:
+            self._changes.skip()
+
+    def after_users_code(self) -> None:
+        for path, value in self._changes.found().items() if self._changes else ():
+            if path in self._initial:
+                self._initial[path] = copy.copy(value)  # so it is no part of what is learned
+            for env in [self._template, *self._envs[1:]] if self._template else ():
+                assign(named_layers(env), path, value)
 
     def wrapper_state(self) -> State:
         if not self._envs or self._lent:
             return self._learned
-        return wrapper_state.changed(self._wrappers(self._envs[0]), self._initial)
+        self.after_users_code()
+        return wrapper_state.changed(self._layers(self._envs[0]), self._initial)
 
     def load_wrapper_state(self, state: State) -> None:
-        lacking = {path[:2] for path in state} - self._wrappers(self._training(1)[0]).keys()
-        if names := sorted(str(x[0]) for x in lacking if str(x[0]).startswith("Normalize")):
+        if not state:
+            return
+        layers = self._layers(self._training(1)[0])
+        saved, here = (
+            {x[:2] for x in each if str(x[0]).startswith("Normalize")} for each in (state, layers)
+        )
+        if names := sorted(str(name) for name, number in saved - here if not number):
             raise ValueError(
                 f"the agent was trained under {names[0]}, which this environment lacks"
             )
+        for name, number in here - saved:  # a further member of a vector environment
+            firsts = {path: x for path, x in state.items() if path[:2] == (name, 0)}
+            state = state | {(name, number, *path[2:]): x for path, x in firsts.items()}
         self._learned = state
         for env in self._envs:
             self._write(env, state)
+        self.before_users_code()
 
     def _training(self, count: int) -> list[Any]:
         """So many training environments. A new one's wrappers start where the first one's are."""
@@ -103,44 +138,45 @@ class Live(World):
             self._lent = False
         state = self.wrapper_state() if len(self._envs) < count else {}
         while len(self._envs) < count:
-            self._envs.append(self._make())
+            self._envs.append(self._make(_TRAINING, len(self._envs)))
             self._write(self._envs[-1], state)
+        self._changes = self._changes or LaterChanges(self._envs[0])
         return self._envs[:count]
 
     @contextmanager
     def _fresh(self, seed: int) -> Iterator[Any]:
         """Whatever an evaluation does to it, training goes on with its wrappers as they were."""
         first = self._training(1)[0]
-        self._learned, before = self.wrapper_state(), wrapper_state.read(self._wrappers(first))
-        env = first if self.shared else self._make()
+        self._learned, before = self.wrapper_state(), wrapper_state.read(self._layers(first))
+        env = first if self.shared else self._make(_EVALUATION, seed)
         if not self.shared and not _bases(env).isdisjoint(_bases(first)):
             self._use_as_instance()  # the factory gives the same environment each time
-            env = first if self.shared else self._make()
+            env = first if self.shared else self._make(_EVALUATION, seed)
         with ExitStack() as stack:
+            stack.callback(self.before_users_code)
             if self.shared:
                 self._lent = True
                 self._write(first, self._initial)
             else:
-                stack.callback(env.close)
                 stack.callback(self._write, first, before)  # a normaliser may serve them all
-                if not self._factory:
-                    reseed(env, seed, generators_of(first))
-            self._evaluating(env, stack)
+                is_harmless = self._factory or not _has_own_close(env)
+                stack.callback(env.close) if is_harmless else self._evaluated.append(env)
+            with self._changing(env) as layers:
+                for each in (
+                    x for x in layers.values() if getattr(x, "update_running_mean", False)
+                ):
+                    stack.callback(setattr, each, "update_running_mean", True)
+                wrapper_state.write_for_evaluation(layers, self._learned)
             yield env
-        if self.shared:
-            self._write(first, before)
-            self._lent = False
-
-    def _evaluating(self, env: Any, stack: ExitStack) -> None:
-        for member in _members(env):
-            named = named_wrappers(member)
-            for each in (x for x in named.values() if getattr(x, "update_running_mean", False)):
-                stack.callback(setattr, each, "update_running_mean", True)
-            wrapper_state.write_for_evaluation(named, self._learned)
+            if self.shared:
+                self._write(first, before)
+                self._lent = False
 
     def close(self) -> None:
         self._learned, made = self.wrapper_state(), [x for x in self._envs if x is not self._given]
+        made, self._evaluated = made + self._evaluated, []
         self._envs = [x for x in self._envs if x is self._given]
+        self._changes = self._changes if self._envs else None
         with self._batch:
             for env in made:
                 self._batch.callback(env.close)
@@ -150,9 +186,8 @@ def _bases(env: Any) -> set[int]:
     return {id(layer.unwrapped) for layer in every_layer(env)}
 
 
-def _members(env: Any) -> list[Any]:
-    """The environment, and those members whose wrappers `named_wrappers` leaves out."""
-    return [env, *env.unwrapped.envs[1:]] if isinstance(env.unwrapped, SyncVectorEnv) else [env]
+def _has_own_close(env: Any) -> bool:
+    return not all(x.close.__module__.startswith("gymnasium.") for x in every_layer(env))
 
 
 class Single(Live):
@@ -214,50 +249,46 @@ class Single(Live):
 
 
 class Vectorised(Live):
+    """An `AsyncVectorEnv`'s members are in other processes, so stand-ins mirror them here."""
+
     def __init__(self, env: VectorEnv[Any, Any, Any], factory: Factory | None) -> None:
-        single: Any
-        inner, single, self._stand_in = env.unwrapped, env, None
-        if isinstance(inner, SyncVectorEnv):
-            single = inner.envs[0]
-        elif isinstance(inner, AsyncVectorEnv):  # its members are out of sight, in other processes
-            single = self._stand_in = inner.env_fns[0]()
-            single.close()
+        inner, self._stand_ins = env.unwrapped, list[Any]()
+        for make in inner.env_fns if isinstance(inner, AsyncVectorEnv) else ():
+            self._stand_ins.append(member := make())
+            member.close()
+            if not wrapper_state.read(named_layers(self._stand_ins[0])):
+                break
+        single = inner.envs[0] if isinstance(inner, SyncVectorEnv) else [*self._stand_ins, env][0]
         super().__init__(
             env, single, factory, env.single_observation_space, env.single_action_space
         )
+        holders = [
+            {path[2]: layers[path[:2]] for path in wrapper_state.read(layers)}
+            for layers in map(named_layers, self._stand_ins)
+        ]
+        shared = [name for name in [*holders, {}][0] if all(name in each for each in holders)]
+        self._mirrored = {str(name): [each[name] for each in holders] for name in shared}
+        """Each attribute that holds numbers in every member, with the wrappers that have it."""
         self._note_initial_state()
         self.fixed_size = env.num_envs
         if not factory:
             self._use_as_instance()
 
-    def _remote_attributes(self) -> list[tuple[Any, str]]:
-        """Those of the stand-in's wrappers that hold numbers, and so mirror a member's."""
-        wrappers = named_wrappers(self._stand_in).values() if self._stand_in else ()
-        found = ((x, *each) for x in wrappers for each in wrapper_state.attributes_of(x).items())
-        return [(x, name) for x, name, value in found if any(wrapper_state.numbers_in(value))]
+    def _layers(self, env: Any) -> Layers:
+        for name, wrappers in {}.items() if env.unwrapped.closed else self._mirrored.items():
+            for wrapper, value in zip(wrappers, env.unwrapped.get_attr(name), strict=True):
+                setattr(wrapper, name, value)
+        return named_layers(env, *self._stand_ins)
 
-    def _wrappers(self, env: Any) -> dict[Path, Any]:
-        for wrapper, name in self._remote_attributes():
-            setattr(wrapper, name, env.unwrapped.get_attr(name)[0])
-        return (named_wrappers(self._stand_in) if self._stand_in else {}) | named_wrappers(env)
+    @contextmanager
+    def _changing(self, env: Any) -> Iterator[Layers]:
+        yield self._layers(env)
+        for name, wrappers in self._mirrored.items():
+            env.unwrapped.set_attr(name, [getattr(each, name) for each in wrappers])
 
-    def _write(self, env: Any, state: State) -> None:
-        if state:
-            super()._write(env, state)
-            for member in _members(env)[1:]:
-                wrapper_state.write(named_wrappers(member), state)
-            self._send(env)
-
-    def _send(self, env: Any) -> None:
-        for wrapper, name in self._remote_attributes():
-            env.unwrapped.set_attr(name, [getattr(wrapper, name)] * env.num_envs)
-
-    def _evaluating(self, env: Any, stack: ExitStack) -> None:
-        super()._evaluating(env, stack)
-        if self._stand_in:
-            wrapper_state.write(named_wrappers(self._stand_in), self._initial)
-            wrapper_state.write_for_evaluation(named_wrappers(self._stand_in), self._learned)
-            self._send(env)
+    def after_training(self) -> None:
+        if self._envs:
+            self._layers(self._envs[0])  # while they can be asked: the user may close it next
 
     def for_training(self, size: int, cores: int = 1) -> Batch:
         return batch_of(self._training(1)[0], self.observations)

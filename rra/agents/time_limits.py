@@ -12,7 +12,7 @@ from rra.agents.batches import Batch, Loop
 from rra.agents.evaluation import LONGEST_EPISODE, Endless
 from rra.agents.world import World
 
-_LONGEST_LIMIT, _MOST_EPISODES, _STEPS_WITHOUT_TRUNCATION = 20_000, 50, 2000
+_LONGEST_LIMIT, _MOST_EPISODES, _ENOUGH_STEPS = 20_000, 50, 2000
 _MOST_SECONDS = 10
 _ACTIONS_AT_ONCE = 256
 
@@ -50,11 +50,11 @@ def limit_among(episodes: Iterable[tuple[int, bool]]) -> int | None:
     for count, (length, truncated) in enumerate(episodes, 1):
         longest, steps = max(longest, length), steps + length
         cuts += [length] * truncated
-        if cuts.count(longest) >= min(max(200 // longest, 2), 10):
+        if cuts.count(longest) >= (2 if steps > _ENOUGH_STEPS and longest > 100 else 10):
             return longest
-        if not cuts and count > 2 and steps > _STEPS_WITHOUT_TRUNCATION:
+        if not cuts and count > 2 and steps > _ENOUGH_STEPS:
             break
-    return None
+    return longest if cuts.count(longest) >= max(200 / (longest or 1), 2) else None
 
 
 def undeclared_limit(world: World) -> int | None:

@@ -6,15 +6,17 @@ from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
-from rra.agents.references import closure_of, globals_of, nested_code
+from rra.agents.references import closure_of, globals_of, is_from_library, nested_code
 
 _TRUSTED = "torch.nn.", "rra.agents."  # whose modules do the same operations at every call
 # Private to torch. If one is renamed, the networks run uncompiled.
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _TABLES = "__dict__", "_modules", "_parameters", "_buffers", *_HOOKS
 _facts = operator.attrgetter("requires_grad", "_backward_hooks")
+_DECORATORS = "rra_kernels.", "contextlib", "functools", "torch."
 _NEVER_RECORDED = {"learn", "evaluate", "diagnose", "policy", "save", "close", "snapshot"}
 _NEVER_RECORDED |= {"resume_from", "_networks", "_prepare", "_round", "_learning_rate"}
 
@@ -38,8 +40,9 @@ class Watch:
     A policy asks at every step, so each kind of table is compared in the quickest way for it.
     """
 
-    def __init__(self, network: nn.Module, others: Iterable[Any] = ()) -> None:
+    def __init__(self, network: nn.Module, others: Iterable[Any], strides: bool = False) -> None:
         """`others` are more mappings to watch."""
+        self._strides = strides
         modules = list(network.modules())
         self.runs_own_code = any(map(_runs_own_code, modules)) or any(_global_hooks())
         tables = [getattr(each, name) for each in modules for name in _TABLES]
@@ -55,7 +58,9 @@ class Watch:
         self._state = self._look()
 
     def _look(self) -> list[Any]:
-        held = map(id, chain.from_iterable(self._views))
+        held: Iterable[Any] = map(id, chain.from_iterable(self._views))
+        if self._strides:
+            held = chain(held, map(Tensor.stride, self._tensors))
         return [*held, *map(Tensor.data_ptr, self._tensors), *map(_facts, self._tensors)]
 
     def sees_a_change(self) -> bool:
@@ -66,15 +71,31 @@ class Watch:
 
 
 def _function_in(attribute: Any) -> Any:
-    """Out of a property, a bound or static method, or a decorator."""
+    """Out of a property, a bound or static method, or a decorator that adds no user's code."""
     for name in ("fget", "func", "__func__", "__wrapped__"):
-        if inner := getattr(attribute, name, None):
+        is_own_wrapper = name == "__wrapped__" and not _home(attribute).startswith(_DECORATORS)
+        if not is_own_wrapper and callable(inner := getattr(attribute, name, None)):
             return _function_in(inner)
     return attribute
 
 
+def _home(thing: Any) -> str:
+    """The module in which it was written: `functools.wraps` lends a function another's name."""
+    return str(
+        getattr(thing, "__globals__", {}).get("__name__") or getattr(thing, "__module__", "")
+    )
+
+
 def _is_ours(thing: Any) -> bool:
-    return str(getattr(thing, "__module__", "")).startswith("rra.")
+    return _home(thing).startswith(("rra.", "rra_kernels."))
+
+
+def is_patched(kind: type) -> bool:
+    """Whether a function of the user's has been put into one of our classes."""
+    functions = (_function_in(x) for name, x in vars(kind).items() if name[:2] != "__")
+    return _is_ours(kind) and any(
+        isinstance(x, FunctionType) and not _is_ours(x) for x in functions
+    )
 
 
 def own_methods(agent: Any) -> list[Any]:
@@ -97,7 +118,7 @@ def _flattened(value: Any, depth: int = 3) -> Iterator[Any]:
     if isinstance(value, int | float | str | None):
         yield repr(value)
         return
-    yield id(value)
+    yield value.tobytes() if isinstance(value, np.ndarray) else id(value)
     if not depth or _is_ours(value) or isinstance(value, nn.Module | ModuleType | type):
         return
     parts = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
@@ -107,9 +128,11 @@ def _flattened(value: Any, depth: int = 3) -> Iterator[Any]:
 
 def values_read(agent: Any, functions: Iterable[Any]) -> list[Any]:
     """Of the agent's attributes and the variables that these functions name."""
-    found = []
-    for function in (x for x in functions if isinstance(x, FunctionType)):
+    found, functions = list[Any](), [x for x in functions if isinstance(x, FunctionType)]
+    for function in functions:  # which grow by the helpers that they call
         names = sorted({name for code in nested_code(function.__code__) for name in code.co_names})
         found += [vars(agent)[name] for name in names if name in vars(agent)]
         found += [*globals_of(function).values(), *closure_of(function).values()]
+        helpers = (x for x in found if isinstance(x, FunctionType) and not is_from_library(x))
+        functions += [x for x in dict.fromkeys(helpers) if x not in functions and not _is_ours(x)]
     return [part for value in found for part in _flattened(value)]

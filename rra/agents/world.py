@@ -60,6 +60,15 @@ class World:
     def load_wrapper_state(self, state: State) -> None:
         self._learned = state
 
+    def before_users_code(self) -> None:
+        """What has changed in the environment until now was its own doing."""
+
+    def after_users_code(self) -> None:
+        """Takes over any setting that the user has changed in the environment since."""
+
+    def after_training(self) -> None:
+        """A call of `learn` has ended well."""
+
     def for_training(self, size: int, cores: int = 1) -> Batch:
         raise ValueError(
             "this agent's environment could not be saved: give it to rra.load(path, env=...)"

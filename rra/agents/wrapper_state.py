@@ -5,9 +5,6 @@ all of it back. An evaluation gets only what shapes the policy's input, and is o
 """
 
 import copy
-from collections import Counter
-from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -19,15 +16,20 @@ from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorWrapper
 from gymnasium.wrappers.utils import RunningMeanStd
 from torch import Tensor
 
-from rra.agents.references import closure_of
+from rra.agents.attributes import (
+    Layers,
+    Path,
+    are_equal,
+    assign,
+    holder_of,
+    is_numeric,
+    is_table,
+    numbers_in,
+)
 from rra_envs.limits import every_layer
 
-Path = tuple[str | int, ...]
-"""A wrapper's class, how many of that class lie outside it, and then attributes or keys."""
 State = dict[Path, Any]
 
-_DEEPEST, _WIDEST = 5, 256
-_OPAQUE = gymnasium.Env, VectorEnv, gymnasium.Space, type, ModuleType
 _NOT_STATE = "env", "_saved_kwargs", "_cached_spec", "_metadata"
 _SHAPE_INPUT = (
     *(gymnasium.ObservationWrapper, VectorObservationWrapper),
@@ -35,92 +37,34 @@ _SHAPE_INPUT = (
 )
 
 
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biuf"
-    return isinstance(value, int | float | Tensor)
+def attributes_of(layer: Any) -> dict[str, Any]:
+    """A wrapper's that may learn. The plain numbers of Gymnasium's own last one episode."""
+    own = not type(layer).__module__.startswith("gymnasium.")
+    attributes = vars(layer).items() if isinstance(layer, gymnasium.Wrapper | VectorWrapper) else ()
+    return {k: x for k, x in attributes if k not in _NOT_STATE and (own or not is_numeric(x))}
 
 
-def _parts(holder: Any) -> dict[Any, Any]:
-    if isinstance(holder, list | tuple | dict):
-        if len(holder) > _WIDEST:
-            return {}
-        return holder if isinstance(holder, dict) else dict(enumerate(holder))
-    if isinstance(holder, FunctionType | MethodType):
-        outer = {"self": holder.__self__} if isinstance(holder, MethodType) else closure_of(holder)
-        return {name: x for name, x in outer.items() if not _is_numeric(x)}
-    return getattr(holder, "__dict__", {})
-
-
-def numbers_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if _is_numeric(value):
-        yield path, value
-    elif len(path) <= _DEEPEST and not isinstance(value, _OPAQUE):
-        for key, part in _parts(value).items():
-            yield from numbers_in(part, (*path, key)) if type(key) in (str, int) else ()
-
-
-def named_wrappers(env: Any) -> dict[Path, Any]:
-    """By the first two entries of a `Path`. Of a vector environment's members, the first one's."""
-    found, counts = dict[Path, Any](), Counter[str]()
-    for layer in every_layer(env):
-        if isinstance(layer, gymnasium.Wrapper | VectorWrapper):
-            name = type(layer).__name__
-            found[name, counts[name]] = layer
-            counts[name] += 1
-        elif isinstance(layer, gymnasium.Env):
-            break
-    return found
-
-
-def attributes_of(wrapper: Any) -> dict[str, Any]:
-    """Those that may learn. The plain numbers of Gymnasium's own wrappers last one episode."""
-    own = not type(wrapper).__module__.startswith("gymnasium.")
-    attributes = vars(wrapper).items()
-    return {k: x for k, x in attributes if k not in _NOT_STATE and (own or not _is_numeric(x))}
-
-
-def read(named: dict[Path, Any]) -> State:
+def read(layers: Layers) -> State:
     """A copy of every number in the wrappers."""
-    found = (x for key, each in named.items() for x in numbers_in(attributes_of(each), key))
+    found = (x for key, each in layers.items() for x in numbers_in(attributes_of(each), key))
     return {
         path: x.detach().clone() if isinstance(x, Tensor) else copy.copy(x) for path, x in found
     }
 
 
-def changed(named: dict[Path, Any], initial: State) -> State:
+def changed(layers: Layers, initial: State) -> State:
     """Gymnasium's running statistics always count: they may have been given ready-made."""
     return {
         path: value
-        for path, value in read(named).items()
-        if isinstance(_holder(named, path), RunningMeanStd)
-        or path not in initial
-        or not np.array_equal(_array(value), _array(initial[path]), equal_nan=True)
+        for path, value in read(layers).items()
+        if isinstance(holder_of(layers, path), RunningMeanStd)
+        or not are_equal(value, initial.get(path))
     }
 
 
-def _array(value: Any) -> Any:
-    return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-
-
-def _holder(named: dict[Path, Any], path: Path) -> Any:
-    """None if there is no such place."""
-    holder = named.get(path[:2])
-    for key in path[2:-1]:
-        holder = _parts(holder).get(key)
-    return holder
-
-
-def write(named: dict[Path, Any], state: State) -> None:
+def write(layers: Layers, state: State) -> None:
     for path, value in state.items():
-        holder, key = _holder(named, path), path[-1]
-        old = _parts(holder).get(key)
-        if isinstance(old, Tensor) and old.shape == np.shape(value):
-            old.detach().copy_(torch.as_tensor(value, device=old.device))
-        elif isinstance(holder, list):
-            holder[int(key) : int(key) + 1] = [copy.deepcopy(value)]
-        elif holder is not None and not isinstance(holder, tuple):
-            _parts(holder)[key] = copy.deepcopy(value)
+        assign(layers, path, value)
 
 
 class _FixedReset(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -151,7 +95,7 @@ def _shapes_input(key: Path, wrapper: Any, learned: State) -> bool:
         return False
 
 
-def write_for_evaluation(named: dict[Path, Any], state: State) -> None:
+def write_for_evaluation(named: Layers, state: State) -> None:
     """Gives fresh wrappers what shapes the policy's input, and stops Gymnasium's from learning."""
     for key, wrapper in named.items():
         learned = {path: x for path, x in state.items() if path[:2] == key}
@@ -161,23 +105,35 @@ def write_for_evaluation(named: dict[Path, Any], state: State) -> None:
                 wrapper.update_running_mean = False
 
 
+def _described(path: Path, value: Any) -> dict[str, Any]:
+    if is_table(value):
+        labels = [[x if isinstance(x, int) else str(x) for x in axis] for axis in value.axes]
+        return {"path": path, "kind": "table", "labels": labels}
+    kinds = {Tensor: "tensor", np.ndarray: "array", np.generic: "scalar", object: "number"}
+    return {"path": path, "kind": next(name for x, name in kinds.items() if isinstance(value, x))}
+
+
 def take_apart(state: State) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
     """A record for JSON, and the tensors."""
-    kinds = {Tensor: "tensor", np.ndarray: "array", np.generic: "scalar", object: "number"}
-    record = [
-        {"path": path, "kind": next(name for x, name in kinds.items() if isinstance(value, x))}
-        for path, value in state.items()
-    ]
-    arrays = (np.array(_array(x), order="C") for x in state.values())
-    return record, {f"wrappers.{index}": torch.from_numpy(x) for index, x in enumerate(arrays)}
+    tensors = {
+        f"wrappers.{index}": x
+        if isinstance(x, Tensor)
+        else torch.from_numpy(np.array(x, order="C"))
+        for index, x in enumerate(state.values())
+    }
+    return [_described(*each) for each in state.items()], tensors
+
+
+def _value(about: dict[str, Any], tensor: Tensor) -> Any:
+    if (kind := about["kind"]) == "table":
+        import pandas as pd
+
+        make: Any = pd.Series if tensor.ndim == 1 else pd.DataFrame
+        return make(tensor.numpy(), *about["labels"])
+    if kind in ("array", "scalar"):
+        return tensor.numpy() if kind == "array" else tensor.numpy()[()]
+    return tensor if kind == "tensor" else tensor.item()
 
 
 def put_together(record: list[dict[str, Any]], tensors: dict[str, Tensor]) -> State:
-    def value(kind: str, x: Tensor) -> Any:
-        forms = {"tensor": x, "array": x.numpy(), "scalar": x.numpy()[()]}
-        return forms[kind] if kind in forms else x.item()
-
-    return {
-        tuple(each["path"]): value(each["kind"], tensors[f"wrappers.{index}"])
-        for index, each in enumerate(record)
-    }
+    return {tuple(x["path"]): _value(x, tensors[f"wrappers.{n}"]) for n, x in enumerate(record)}

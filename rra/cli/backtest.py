@@ -46,7 +46,7 @@ def backtest(
     """Train on earlier dates and trade the later ones, fold by fold, beside the baselines.
 
     Args:
-        files: Of prices: CSV, Excel or Parquet.
+        files: Of prices, or of --returns: CSV, Excel or Parquet.
         out: The folder for the run, its CSV files and its report.
         overwrite: Replace a run that is there.
         objective: Of the returns over cash, such as "growth() - 2*max_drawdown()"; or MODULE:NAME.
@@ -92,6 +92,7 @@ def backtest(
             validation_years=validation_years,
             test_years=test_years,
             baselines=baselines,
+            allow=reading.allow,
             allow_jumps=reading.allow_jumps,
             device=device,
             json=json,

@@ -10,6 +10,10 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Reading:
+    returns: bool = False
+    """The files hold returns, and not prices."""
+    unit: Literal["fraction", "percent"] | None = None
+    """Of the returns, where their sizes leave it open."""
     features: tuple[Path, ...] = ()
     """Files of further series for the agents to see, such as VIX."""
     column: str | None = None
@@ -22,6 +26,8 @@ class Reading:
     """Where the numbers leave it open."""
     encoding: str | None = None
     """Of text that is neither Unicode nor Windows-1252, such as cp1251."""
+    allow: tuple[Literal["bars", "returns", "stale"], ...] = ()
+    """Checks to skip, where the tables only look like that."""
     allow_jumps: tuple[str, ...] = ()
     """The assets whose halvings, doublings and larger moves are real."""
 
@@ -42,7 +48,9 @@ class Tickers:
     start: str | None = None
     """The first date to download. By default, as far back as there are prices."""
     end: str | None = None
-    """The last. By default yesterday."""
+    """The last. By default the latest that is over."""
+    currency: str | None = None
+    """To convert the tickers into, such as USD."""
 
 
 def tables_from(
@@ -51,17 +59,21 @@ def tables_from(
     """The prices, and the features or None."""
     import pandas as pd
 
-    from rra.finance import download_prices, read_prices
+    from rra.finance import download_prices, read_prices, read_returns
+    from rra.finance.prices.returns import compounded
 
-    def downloaded(tickers: Sequence[str]) -> list[pd.DataFrame]:
+    def downloaded(tickers: Sequence[str], currency: str | None) -> list[pd.DataFrame]:
         if not tickers:
             return []
         request = " ".join(tickers), yahoo.start, yahoo.end
-        name = f"yahoo-{hashlib.sha256(repr(request).encode()).hexdigest()[:8]}.csv"
+        converted = (
+            f"-{currency}" if currency and currency.isalpha() and currency != "local" else ""
+        )
+        name = f"yahoo-{hashlib.sha256(repr(request).encode()).hexdigest()[:8]}{converted}.csv"
         snapshot = snapshots and snapshots / name
         if snapshot and snapshot.exists():
             print(f"Reading the kept {snapshot}: delete it to download again.", file=sys.stderr)
-        return [download_prices(*request, snapshot=snapshot)]
+        return [download_prices(*request, currency=currency, snapshot=snapshot)]
 
     if not files and not yahoo.tickers:
         raise ValueError("give files of prices, or --tickers")
@@ -71,9 +83,14 @@ def tables_from(
         name: getattr(reading, name)
         for name in ("column", "sheet", "date_order", "decimal", "encoding")
     }
-    prices = [read_prices(files, **options)] if files else []
+    if reading.unit and not reading.returns:
+        raise ValueError("--unit is for --returns")
+    if reading.returns:
+        prices = [compounded(read_returns(files, unit=reading.unit, **options))]
+    else:
+        prices = [read_prices(files, allow=reading.allow, **options)] if files else []
     features = [reading.series(reading.features)] if reading.features else []
-    prices += downloaded(yahoo.tickers)
-    features += downloaded(yahoo.feature_tickers)
+    prices += downloaded(yahoo.tickers, yahoo.currency)
+    features += downloaded(yahoo.feature_tickers, "local")
     joined = [pd.concat(x, axis=1, sort=True) if x else None for x in (prices, features)]
     return joined[0], joined[1]

@@ -29,6 +29,6 @@ def weights(
     result = finance.load(run, objective_of(objective) if objective else None)
     given = files or reading.features or yahoo != Tickers()
     fresh = tables_from(files, reading, yahoo, None) if given else (None, None)
-    found = result.next_weights(*fresh, allow_jumps=reading.allow_jumps)
+    found = result.next_weights(*fresh, allow=reading.allow, allow_jumps=reading.allow_jumps)
     heading = f"weight decided on {found.name:%Y-%m-%d}"
     print(found.rename(index=as_text).rename_axis("asset").to_csv(header=[heading]), end="")

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from rra.experiments import own_code
 
+CODE = "code"
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
 
@@ -52,6 +54,8 @@ def _imported(statements: Iterable[ast.stmt], package: str | None) -> Iterator[s
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"\w[\w.]*:\w+", str(node.value)):
+            yield str(node.value).partition(":")[0]  # a registration's entry point
 
 
 def _own_file(name: str) -> Path | None:
@@ -70,9 +74,9 @@ def _own_file(name: str) -> Path | None:
     return None if not file or any(map(file.is_relative_to, own_code.library_folders())) else file
 
 
-def _sources(module: ModuleType, name: str) -> list[str]:
-    """The code without its comments and layout, and that of the user's modules that it imports."""
-    found: dict[Path, str] = {}
+def _sources(module: ModuleType, name: str) -> dict[Path, list[ast.stmt]]:
+    """The code behind the name, and that of the user's modules that it imports."""
+    found: dict[Path, list[ast.stmt]] = {}
     pending: list[tuple[str, str | None]] = [(module.__name__, name)]
     while pending:
         dotted, wanted = pending.pop(0)
@@ -80,19 +84,37 @@ def _sources(module: ModuleType, name: str) -> list[str]:
             statements = _needed(ast.parse(file.read_bytes()).body, wanted)
             package = dotted if file.name == "__init__.py" else dotted.rpartition(".")[0]
             pending += [(x, None) for x in _imported(statements, package)]
-            code = (x for x in statements if not isinstance(x, ast.Import))
-            found[file] = "\n".join(map(ast.unparse, code))
-    return list(found.values())
+            found[file] = [x for x in statements if not isinstance(x, ast.Import)]
+    return found
 
 
-def fingerprint(environment: dict[str, Any]) -> str | None:
-    """Of a plan's environment: its code, and any files that its arguments name. None if neither."""
-    path, digests = environment["id"], []
-    if ":" in path:
-        sources = _sources(own_code.module_of(path), own_code.name_in(path))
-        digests += [hashlib.sha256(x.encode()).digest() for x in sources]
-    for name, value in sorted(environment.items()):
-        if name not in ("id", "name") and isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113
-            with Path(value).open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").digest())
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16] if digests else None
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+
+
+def fingerprint(environment: dict[str, Any]) -> dict[str, str]:
+    """Digests of an environment's `CODE`, and of each file that it or an argument names.
+
+    Comments and layout do not count.
+    """
+    path, digests = environment["id"], {}
+    sources = _sources(own_code.module_of(path), own_code.name_in(path)) if ":" in path else {}
+    if sources:
+        code = "\n".join(ast.unparse(x) for each in sources.values() for x in each)
+        digests[CODE] = hashlib.sha256(code.encode()).hexdigest()[:16]
+    arguments = {k: x for k, x in environment.items() if k not in ("id", "name")}
+    named = [(text, Path()) for text in _texts(arguments)]
+    for source, statements in sources.items():
+        nodes = (x for each in statements for x in ast.walk(each) if isinstance(x, ast.Constant))
+        named += [
+            (text, y) for x in nodes for text in _texts(x.value) for y in (Path(), source.parent)
+        ]
+    for text, folder in named:
+        if os.path.isfile(folder / text):  # noqa: PTH113, which takes any text
+            with (folder / text).open("rb") as file:
+                digests[f"file {text}"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return digests

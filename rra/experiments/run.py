@@ -14,7 +14,7 @@ from rra import storage
 from rra.agents import Agent, Evaluation
 from rra.agents.collector import Episode, pack, unpack
 from rra.agents.spaces import Array
-from rra.experiments.fingerprints import fingerprint
+from rra.experiments.fingerprints import CODE, fingerprint
 from rra.experiments.metrics import EVENTS_SUFFIX, METRICS, TENSORBOARD, board_writer, figures_of
 from rra.experiments.own_code import name_in, objective_of
 from rra.experiments.plan import Plan
@@ -77,7 +77,10 @@ class Run:
         try:
             for kind in (RUN, RESULT):
                 if kind.is_in(folder) or (kind == RUN and (folder / RUN.record).exists()):
-                    return cls(folder, Plan(**read_record(folder, kind)[kind.key]))
+                    plan = Plan(**(record := read_record(folder, kind))[kind.key])
+                    if record["format"] == 1 and plan.environment["id"] == "rra/Portfolio-v0":
+                        plan.environment.setdefault("lag", 0)  # which was then its default
+                    return cls(folder, plan)
             return cls(folder, _plan_of_agent(read_record(folder, AGENT)))
         except (KeyError, TypeError) as error:
             raise ValueError(f"{folder} is damaged: {error!r}") from None
@@ -102,6 +105,8 @@ class Run:
         for kind in (RUN, RESULT, EPISODES, AGENT):
             kind.require_ours(self.folder)
         AGENT.require_ours(self.folder / BEST)
+        if (self.folder / BEST).is_file():
+            raise files.not_ours(self.folder / BEST)
         if (self.folder / METRICS).exists() and not RUN.is_in(self.folder):
             raise files.not_ours(self.folder / METRICS)
 
@@ -111,7 +116,7 @@ class Run:
         return Run.open(run.folder) if run.record(AGENT).get("steps") else None
 
     def _remove(self) -> None:
-        for path in self.own_files():
+        for path in sorted(self.own_files(), key=lambda x: x.name != AGENT.record):
             path.unlink()
         for folder in (self.folder / BEST, self.folder / TENSORBOARD, self.folder):
             with suppress(OSError):  # it is not there, or holds someone's files
@@ -140,11 +145,13 @@ class Run:
         self.give_way_to(run)
 
     def give_way_to(self, replacement: "Run") -> None:
-        with files.locked(self.folder):
+        with files.staging(self.folder) as staged:
             self._require_no_others()
-            (replacement.folder / REPORT).unlink(missing_ok=True)
+            for path in replacement.own_files():
+                files.link(path, staged / path.relative_to(replacement.folder))
             report = [self.folder / REPORT] * is_page("runs", self.folder / REPORT)
-            files.commit(replacement.folder, self.own_files() + report)
+            files.commit(staged, self.own_files() + report)
+        replacement._remove()
 
     def begin(self, agent: Agent[Any], tensorboard: bool) -> bool:
         """Writes its record. Gives whether it logs for TensorBoard, as it does once it has."""
@@ -156,8 +163,9 @@ class Run:
             board_writer()
         first = old.get("versions", now)
         about = {"versions": first} | ({} if first == now else {"latest_versions": now})
-        codes = [*old.get("environment_code", []), fingerprint(self.plan.environment)]
-        about |= {"tensorboard": tensorboard, "environment_code": list(dict.fromkeys(codes))}
+        digests = {CODE: "edited"} if self.environment_has_changed() else old.get("fingerprint")
+        digests = digests or fingerprint(self.plan.environment)
+        about |= {"tensorboard": tensorboard, "fingerprint": digests}
         self._write(RUN, plan=asdict(self.plan), settings=asdict(agent.settings), **about)
         if not (self.folder / AGENT.record).exists():
             agent.save(self.folder)
@@ -165,10 +173,17 @@ class Run:
 
     def environment_has_changed(self) -> bool:
         """Whether any of its training had other code or files behind its environment than now."""
-        known = self.record(RUN).get("environment_code")
-        return bool(known) and known != [fingerprint(self.plan.environment)]
+        known = self.record(RUN).get("fingerprint")
+        return bool(known and not known.items() <= fingerprint(self.plan.environment).items())
 
-    def _write(self, kind: Kind, **record: Any) -> Result:
+    def forget_files_written(self) -> None:
+        """A file that has changed during training is an output, such as a log."""
+        known = (record := self.record(RUN))["fingerprint"]
+        now = fingerprint(self.plan.environment) if known.keys() - {CODE} else {}
+        if (kept := {k: x for k, x in known.items() if k == CODE or now.get(k) == x}) != known:
+            self._write(RUN, **record | {"fingerprint": kept})
+
+    def _write(self, kind: Kind, /, **record: Any) -> Result:
         with files.locked(self.folder):
             files.write_whole(self.folder / kind.record, [encoded(record, indent=1)])
         return self.record(kind)

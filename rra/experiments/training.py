@@ -156,4 +156,6 @@ def train(
                 evaluation = agent.evaluate(run.plan.episodes)
         except _Interrupted:
             raise Stopped(f"saved {run.folder} at step {agent.steps:,}") from None
+        finally:
+            run.forget_files_written()
         return run.finish(agent, evaluation, keeper.seconds)

@@ -1,6 +1,12 @@
 """Portfolio management on real prices."""
 
-from rra.finance.prices import DownloadError, download_prices, read_features, read_prices
+from rra.finance.prices import (
+    DownloadError,
+    download_prices,
+    read_features,
+    read_prices,
+    read_returns,
+)
 from rra.finance.result import Backtest
 from rra.finance.synthetic import synthetic_prices
 from rra.finance.walk_forward import backtest
@@ -15,5 +21,6 @@ __all__ = [
     "load",
     "read_features",
     "read_prices",
+    "read_returns",
     "synthetic_prices",
 ]

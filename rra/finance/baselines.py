@@ -1,7 +1,6 @@
-"""The classical portfolios that an agent has to beat. They are long only, under the same cap."""
+"""The classical portfolios that an agent has to beat. They trade on its terms."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,17 +13,17 @@ OPTIMISED = "minimum variance", "maximum Sharpe"
 
 
 def _orders(inputs: Inputs, decisions: range, wishes: Array) -> Array:
-    """As fully invested as the cap allows, in those assets that are listed."""
-    plain = replace(inputs.terms, volatility_target=None, min_exposure=1, max_leverage=1)
-    market, count = replace(inputs, terms=plain).market(), len(decisions)
-    return market.allocate(np.array(decisions), np.tile(wishes, (count, 1)), np.ones(count))
+    """On the agent's terms: fully invested in the listed assets, as far as those allow."""
+    count, exposure = len(decisions), max(np.abs(wishes).sum() / wishes.sum(), 1)
+    given = np.array(decisions), np.tile(wishes, (count, 1)), np.full(count, exposure)
+    return inputs.market().allocate(*given)
 
 
 def equal_orders(inputs: Inputs, decisions: range) -> Array:
     return _orders(inputs, decisions, np.ones(inputs.prices.shape[1]))
 
 
-def _optimum(name: str, returns: Array, cap: float) -> Array:
+def _optimum(name: str, returns: Array, cap: float, most_short: float) -> Array:
     from skfolio.moments import LedoitWolf
     from skfolio.optimization import MeanRisk, ObjectiveFunction
     from skfolio.prior import EmpiricalPrior
@@ -38,10 +37,12 @@ def _optimum(name: str, returns: Array, cap: float) -> Array:
         objective_function=ObjectiveFunction["MAXIMIZE_RATIO" if by_ratio else "MINIMIZE_RISK"],
         prior_estimator=EmpiricalPrior(covariance_estimator=LedoitWolf()),
         max_weights=cap,
+        min_weights=-cap if most_short else 0.0,
+        max_short=most_short or None,
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a covariance that it has had to mend
-        return np.asarray(model.fit(returns).weights_).clip(0)
+        return np.asarray(model.fit(returns).weights_).clip(-cap if most_short else 0)
 
 
 def optimised_orders(name: str, inputs: Inputs, fold: Fold, decisions: range) -> Array:
@@ -51,8 +52,10 @@ def optimised_orders(name: str, inputs: Inputs, fold: Fold, decisions: range) ->
     # Each asset shortens the window to its own history, so a young one waits for a later fold.
     history = past.listed[-1] * past.priced[fold.training :].sum(axis=0)
     chosen = past.listed[-1] & (history >= history.max() / 2)
+    chosen |= not chosen.any()
+    most_short = inputs.terms.short * max(inputs.terms.max_leverage - 1, 0) / 2
     weights, cap = chosen / chosen.sum(), min(inputs.terms.max_weight or 1, 1)
     if chosen.sum() * cap > 1 and history.max() > 4:
         returns = (past.growth - past.cash_growth[:, None])[starts[chosen].max() :, chosen]
-        weights[chosen] = _optimum(name, returns, cap)
+        weights[chosen] = _optimum(name, returns, cap, most_short)
     return _orders(inputs, decisions, weights)

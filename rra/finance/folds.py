@@ -36,11 +36,26 @@ def _span(years: float | None, name: str) -> pd.DateOffset | None:
     return pd.DateOffset(months=round(12 * years))
 
 
+def start_of_test(
+    dates: pd.DatetimeIndex, given: Any, train_years: float | None, validation_years: float | None
+) -> pd.Timestamp:
+    spans = _span(train_years, "train_years"), _span(validation_years, "validation_years")
+    start = dates[0] + spans[0] + spans[1] if spans[0] and spans[1] else dates[len(dates) // 2]
+    if given is not None:
+        start = pd.Timestamp(str(given)).tz_localize(None)
+    if not dates[0] < start <= dates[-1]:
+        raise ValueError(
+            f"the test would start on {start:%Y-%m-%d}, but the prices run from "
+            f"{dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}"
+        )
+    return start
+
+
 def folds_of(
     dates: pd.DatetimeIndex,
     rebalance: int,
     count: int | None,
-    test_start: Any,
+    start: pd.Timestamp,
     train_years: float | None,
     validation_years: float | None,
     test_years: float | None,
@@ -55,17 +70,6 @@ def folds_of(
         raise ValueError("give folds or test_years, not both")
     if count is not None and not (is_whole(count, 1) and count <= MOST_FOLDS):
         raise ValueError(f"folds must be a whole number from 1 to {MOST_FOLDS:,}, not {count!r}")
-    if test_start is not None:
-        start = pd.Timestamp(str(test_start)).tz_localize(None)
-    else:
-        start = (
-            dates[0] + training + validation if training and validation else dates[len(dates) // 2]
-        )
-    if not dates[0] < start <= dates[-1]:
-        raise ValueError(
-            f"the test would start on {start:%Y-%m-%d}, but the prices run from "
-            f"{dates[0]:%Y-%m-%d} to {dates[-1]:%Y-%m-%d}"
-        )
     years = (dates[-1] - start).days / 365.25
     if testing and test_years:
         days = [

@@ -10,24 +10,25 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rra.finance.prices import read_features, read_prices
+from rra.finance.checks import Allowance, large_moves, require_current, require_sound
+from rra.finance.prices import read_features, read_prices, read_returns
+from rra.finance.prices.calendars import by_day, is_intraday, with_spellings_merged
+from rra.finance.prices.returns import as_fractions, compounded
 from rra_envs.market import Market, periods_per_year
 from rra_envs.terms import Terms
 from rra_envs.tilts import Tilts
 
 MOST_ASSETS, MOST_PRICES = 2_000, 20_000_000
-_LARGE_MOVE, _PAST_A_WEEKS, _PAST_ANY = np.log([1.4, 2.7, 8])
-_NEAR_A_HALF = 0.035
+_FILES = str, os.PathLike, list
 
 Table = Any
 """A DataFrame or a Series with dates as its index, or the files to read one from."""
-Allowance = bool | Collection[str]
 
 
 def dated(table: Table, what: str) -> pd.DataFrame:
     """Floats by ascending date, without the dates that have none."""
-    if isinstance(table, str | os.PathLike | list):
-        table = read_prices(table) if what == "prices" else read_features(table)
+    if isinstance(table, _FILES):
+        table = read_features(table)
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise TypeError(f"{what} must be a DataFrame or a file, not a {type(table).__name__}")
     frame = pd.DataFrame(table)
@@ -42,11 +43,16 @@ def dated(table: Table, what: str) -> pd.DataFrame:
         frame.index = frame.index.end_time.normalize()
     if frame.index.inferred_type not in ("datetime64", "datetime", "date") or frame.index.hasnans:
         raise ValueError(f"{what} must have a date for each row, as the index: see read_prices")
-    frame.index = pd.DatetimeIndex(frame.index, name="Date").tz_localize(None).as_unit("s")
+    mixed = frame.index.dtype == object and any(getattr(x, "tzinfo", None) for x in frame.index)
+    frame.index = pd.DatetimeIndex(pd.to_datetime(frame.index, utc=mixed), name="Date").as_unit("s")
     try:
-        frame = frame.astype(float).dropna(how="all").sort_index()
+        frame = frame.astype(float).dropna(how="all").sort_index(kind="stable")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers: {error}") from None
+    if pd.DatetimeIndex(
+        frame.index
+    ).tz:  # hours go by UTC, since a local clock repeats one each year
+        frame = frame.tz_convert(None) if is_intraday(frame) else frame.tz_localize(None)
     names = frame.columns.map(str)
     for name in (*frame.index[frame.index.duplicated()], *names[names.duplicated()]):
         raise ValueError(f"{what} have {name} twice")
@@ -57,35 +63,22 @@ def dated(table: Table, what: str) -> pd.DataFrame:
     return frame
 
 
-def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
-    """Refuses a move that looks like a split or a change of unit, and notes other large ones."""
-    table, before = prices.to_numpy(), prices.ffill().shift().to_numpy()
-    sizes = np.abs(np.log(table / before))
-    days = prices.index.to_numpy().astype("M8[D]").astype(float)[:, None]
-    days_before = pd.DataFrame(np.where(np.isnan(table), np.nan, days)).ffill().shift().to_numpy()
-    sudden = (sizes > _PAST_A_WEEKS) | (np.abs(sizes - math.log(2)) < _NEAR_A_HALF)
-    suspect = (sizes > _PAST_ANY) | (sudden & (days - days_before <= 7))
-    if isinstance(allowed, bool):
-        allowed = list(prices.columns) * allowed
-    names = [allowed] if isinstance(allowed, str) else list(map(str, allowed))
-    suspect &= ~prices.columns.map(str).isin(names)
-
-    def listed(moves: Any) -> str:
-        places = np.argwhere(moves)
-        named = "; ".join(
-            f"{prices.columns[y]} from {before[x, y]:g} to {table[x, y]:g} on "
-            f"{prices.index[x]:%Y-%m-%d}"
-            for x, y in places[:5]
-        )
-        return named + f"; and {len(places) - 5:,} more" * (len(places) > 5)
-
-    if suspect.any():
-        raise ValueError(
-            f"these moves look like an unadjusted split or a change of unit: {listed(suspect)}. "
-            "Mend the prices or, if the moves are real, name the assets in allow_jumps"
-        )
-    large = sizes > _LARGE_MOVE
-    return [f"Large moves, taken as real: {listed(large)}."] if large.any() else []
+def prices_of(prices: Table, returns: Table, unit: str | None, allow: Collection[str]) -> Any:
+    """From either table, checked, with one row a day unless every asset has several."""
+    if (prices is None) == (returns is None):
+        raise TypeError("give either prices or returns")
+    if returns is None and unit:
+        raise TypeError("unit is for returns, and these are prices")
+    if isinstance(prices, _FILES):
+        prices = read_prices(prices, allow=allow)
+    elif isinstance(returns, _FILES):
+        prices = compounded(read_returns(returns, unit=unit))
+    elif returns is not None:
+        prices = compounded(as_fractions(dated(returns, "returns"), unit))
+    table = with_spellings_merged(dated(prices, "prices"))
+    table = table if is_intraday(table) else by_day(table)
+    require_sound(table, allow)
+    return table
 
 
 def _as_of(series: pd.DataFrame, dates: pd.Index) -> pd.DataFrame:
@@ -98,25 +91,23 @@ def _gaps(dates: pd.Index) -> Any:
     return np.diff(dates.to_numpy()) / np.timedelta64(1, "D")
 
 
-def _features(table: Table | None, dates: pd.Index) -> pd.DataFrame | None:
+def _aligned(table: Table, dates: pd.Index, what: str, allow: Collection[str]) -> Any:
+    """None for no table."""
     if table is None:
         return None
-    series = dated(table, "features")
-    for name, values in series.items():
-        known = values.dropna().index
-        grace = pd.Timedelta(days=max(2.5 * _gaps(known[-4:]).max(initial=0), 31))
-        if known[0] > dates[-1] or known[-1] < dates[-1] - grace:
-            raise ValueError(
-                f"features of {name} run from {known[0]:%Y-%m-%d} to {known[-1]:%Y-%m-%d}, and "
-                f"the prices to {dates[-1]:%Y-%m-%d}"
-            )
+    series, times = dated(table, what), pd.DatetimeIndex(dates)
+    if (times != times.normalize()).any():  # a day's value is not known until that day is over
+        own = pd.DatetimeIndex(series.index)
+        series.index = own + pd.Timedelta(days=int((own == own.normalize()).all())).as_unit("s")
+    if "stale" not in allow:
+        require_current(series, dates, what)
     return _as_of(series, dates)
 
 
-def _yearly_rates(table: Table | None, dates: pd.Index) -> pd.DataFrame | None:
-    if table is None:
+def _yearly_rates(table: Table, dates: pd.Index, allow: Collection[str]) -> pd.DataFrame | None:
+    rates: pd.DataFrame | None = _aligned(table, dates, "cash rates", allow)
+    if rates is None:
         return None
-    rates = _as_of(dated(table, "cash rates"), dates)
     if rates.shape[1] != 1:
         raise ValueError(f"cash rates must be one series, not {rates.shape[1]}")
     for date, rate in rates.iloc[:, 0][~rates.iloc[:, 0].between(-0.5, 0.99)].items():
@@ -139,11 +130,34 @@ class Inputs:
     """The periods that the look-backs count on: settled once, so that all windows agree."""
 
     @classmethod
-    def of(cls, prices: pd.DataFrame, features: Table, cash_rates: Table, terms: Terms) -> Self:
+    def of(
+        cls,
+        prices: pd.DataFrame,
+        features: Table,
+        cash_rates: Table,
+        terms: Terms,
+        test_start: pd.Timestamp,
+        allow: Collection[str] = (),
+    ) -> Self:
+        """The rhythm of the dates before `test_start` sets the look-backs and the rebalancing."""
         dates = prices.index
-        early = Market(prices.iloc[: len(dates) // 2 + 2], terms)
-        series = _features(features, dates), _yearly_rates(cash_rates, dates)
+        early = Market(prices.iloc[: max(int(dates.searchsorted(test_start)), 2)], terms)
+        series = (
+            _aligned(features, dates, "features", allow),
+            _yearly_rates(cash_rates, dates, allow),
+        )
         return cls(prices, *series, replace(terms, rebalance=early.rebalance), early.year)
+
+    @property
+    def delistings(self) -> pd.DataFrame:
+        """A row for each time that an asset was closed out: see `Backtest.delistings`."""
+        market, dates = self.market(), self.prices.index
+        rows, columns = np.nonzero(market.listed[:-1] & ~market.listed[1:])
+        latest = np.where(self.prices.to_numpy() > 0, np.arange(len(dates))[:, None], 0)
+        last = np.maximum.accumulate(latest, axis=0)[rows, columns]
+        found: dict[str, Any] = {"asset": self.prices.columns[columns], "last priced": dates[last]}
+        found |= {"last price": market.prices[last, columns], "closed": dates[rows + 1]}
+        return pd.DataFrame(found | {"return": market.growth[rows, columns] - 1})
 
     def year_from(self, date: pd.Timestamp) -> float:
         """The periods a year from that date on. A calendar may change, as when a coin lists."""
@@ -177,15 +191,17 @@ class Inputs:
         features = None if self.features is None else self.features.to_numpy()
         return Tilts(self.market(), features, first)
 
-    def continued(self, prices: Table, features: Table | None, allowed: Allowance) -> Self:
+    def continued(
+        self, prices: pd.DataFrame, features: Table, allowed: Allowance, allow: Collection[str]
+    ) -> Self:
         """With later prices, joined by their returns, since adjusted closes are revised."""
-        old, new = self.prices.rename(columns=str), dated(prices, "prices").rename(columns=str)
+        old, new = self.prices.rename(columns=str), prices.rename(columns=str)
         last = old.index[-1]
         for name in new.columns.difference(old.columns):
             raise ValueError(f"the run has no asset {name}")
         if new.index[-1] < last:
             raise ValueError(f"the prices end before the run's own, on {new.index[-1]:%Y-%m-%d}")
-        scales = (old / new).ffill().iloc[-1].reindex(old.columns)
+        scales = (old.where(old > 0) / new).ffill().iloc[-1].reindex(old.columns)
         later = new[new.index > last].reindex(columns=old.columns)
         for name in old.columns[scales.isna() & (later.notna().any() | self.market().listed[-1])]:
             raise ValueError(
@@ -199,14 +215,16 @@ class Inputs:
                 f"the prices have too few dates after {last:%Y-%m-%d}: {len(gaps)} in "
                 f"{gaps.sum():.0f} days, where the run has one every {usual.mean():.1f}"
             )
-        Market(joined, self.terms)  # which checks them
         large_moves(pd.concat([old.ffill().tail(1), later]), allowed)
         known = None if self.features is None else self.features.rename(columns=str)
         fresh = None if features is None else dated(features, "features").rename(columns=str)
         needed, given = ([] if x is None else sorted(x.columns) for x in (known, fresh))
         if needed != given and (given or len(later)):
             raise ValueError(f"the run was given the features {needed}, and now {given}")
-        if known is not None and (aligned := _features(fresh, joined.index)) is not None:
+        if (
+            known is not None
+            and (aligned := _aligned(fresh, joined.index, "features", allow)) is not None
+        ):
             known = pd.concat([known, aligned[aligned.index > last]]).ffill()
         rates = None if self.cash_rates is None else self.cash_rates.reindex(joined.index).ffill()
         joined.columns = self.prices.columns

@@ -1,7 +1,6 @@
 """One member of a fold's ensemble: trained, chosen on validation, and then asked for orders."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,12 +8,11 @@ import numpy as np
 
 from rra.agents import LEARNERS, Agent, Progress
 from rra.agents.agent import Snapshot
-from rra.agents.collector import Episode
-from rra.agents.evaluation import estimate
 from rra.algebra import Aggregator, as_objective
 from rra.finance.bootstrap import differences
 from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
+from rra.finance.verdict import value_of
 from rra_envs.base import Array
 from rra_envs.shaping import Shaped
 from rra_envs.tilts import Tilts
@@ -66,16 +64,6 @@ def _walk(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Ar
     return orders, rewards
 
 
-def _judge(objective: Aggregator, length: int) -> Callable[[Array], float]:
-    """The objective on a run of rewards, cut into episodes about as long as in training."""
-
-    def value(rewards: Array) -> float:
-        pieces = np.array_split(rewards, max(round(len(rewards) / length), 1))
-        return estimate(objective, [Episode(x, False) for x in pieces]).value
-
-    return value
-
-
 def _from(row: int, decisions: range) -> range:
     """The decisions' own rhythm, from about that row."""
     first = row + (decisions.start - row) % decisions.step
@@ -98,7 +86,7 @@ def train(
     agent, env = training.agent(inputs, fold, seed), inputs.until(fold.test).environment()
     if getattr(agent.settings, "calibrate", False):
         goal = as_objective(agent.settings.rank_by)
-    judge, step = _judge(goal, agent.world.time_limit or 1), decisions.step
+    judge, step = value_of(goal, agent.world.time_limit or 1), decisions.step
     dates = _from(fold.validation, range(fold.test, fold.test - step + 1, step))
     equal = _walk(env, None, dates)[1]
     best, checks = (-math.inf, equal, agent.snapshot()), 0

@@ -1,15 +1,13 @@
 """How a record has done. A ratio uses returns in excess of cash, and is NaN where undefined."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from rra.finance.bootstrap import differences
 from rra.finance.records import Record
 from rra_envs.base import Array
 
-_ROUNDING, _TAIL, _DRAWS = 1e-12, 0.05, 2000
+_ROUNDING, _TAIL = 1e-12, 0.05
 RATIOS = "sharpe", "sortino", "calmar"
 
 
@@ -55,31 +53,6 @@ def metrics_of(record: Record, year: float) -> dict[str, float]:
         "costs": float(record.periods["cost"].mean() * year),
         "exposure": float(record.weights.abs().sum(axis=1).mean()),
     }
-
-
-class Edge(NamedTuple):
-    """A difference of yearly Sharpe ratios, and its 95% interval by a paired block bootstrap."""
-
-    difference: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        if math.isnan(sum(self)):
-            return "The Sharpe ratio cannot be compared with equal weights': one is undefined."
-        verdict = "shows no edge over"
-        if self.low > 0.005 or self.high < -0.005:  # below that, it would print as 0.00
-            verdict = "beats" if self.low > 0 else "loses to"
-        return (
-            f"The agent {verdict} equal weights: its Sharpe ratio differs by "
-            f"{self.difference:+.2f} (95% interval {self.low:+.2f} to {self.high:+.2f})."
-        )
-
-
-def edge_of(ours: Record, theirs: Record, year: float) -> Edge:
-    found = differences(lambda x: sharpe(x, year), ours.excess, theirs.excess, _DRAWS)
-    difference = sharpe(ours.excess, year) - sharpe(theirs.excess, year)
-    return Edge(difference, *np.quantile(found, [0.025, 0.975]).tolist())
 
 
 def shown(name: str, value: float) -> str:

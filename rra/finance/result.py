@@ -1,6 +1,7 @@
 """A finished backtest."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,16 +12,20 @@ import pandas as pd
 
 from rra.agents.loading import restore
 from rra.agents.networks import Body
-from rra.algebra import Aggregator
+from rra.algebra import Aggregator, builtins
 from rra.finance import report, saving
 from rra.finance.baselines import EQUAL
+from rra.finance.checks import Allowance
 from rra.finance.folds import Fold
-from rra.finance.inputs import Allowance, Inputs, Table
+from rra.finance.inputs import Inputs, Table, prices_of
 from rra.finance.members import Member, orders_of
-from rra.finance.metrics import Edge, edge_of, metrics_of, sharpe
+from rra.finance.metrics import metrics_of, sharpe
+from rra.finance.prices.structure import allowed
 from rra.finance.records import Record
+from rra.finance.verdict import Edge, objective_edge, sharpe_edge
 from rra.pages import is_page
 from rra.storage.files import replace_file
+from rra_envs.tilts import episode_length
 
 AGENT = "agent"
 
@@ -71,8 +76,29 @@ class Backtest:
 
     @cached_property
     def edge(self) -> Edge:
-        """Over equal weights."""
-        return edge_of(self.records[AGENT], self.records[EQUAL], self.periods_per_year)
+        """The objective's lead over equal weights'. For `sharpe()`, it is `sharpe_edge`."""
+        if self.objective == builtins.sharpe():
+            return self.sharpe_edge
+        rebalance = self.inputs.terms.rebalance or 1
+        length = episode_length(self.inputs.year, rebalance)
+        return objective_edge(*self._rivals, self.objective, rebalance, length)
+
+    @cached_property
+    def sharpe_edge(self) -> Edge:
+        """The annualised Sharpe ratio's lead over equal weights', whatever the objective."""
+        return sharpe_edge(*self._rivals, self.periods_per_year)
+
+    @property
+    def _rivals(self) -> tuple[Record, Record]:
+        return self.records[AGENT], self.records[EQUAL]
+
+    @property
+    def delistings(self) -> pd.DataFrame:
+        """Each time that an asset's prices stopped, and any position in it was closed.
+
+        The columns are "asset", "last priced", "last price", "closed" and its delisting "return".
+        """
+        return self.inputs.delistings
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -100,16 +126,21 @@ class Backtest:
         prices: Table | None = None,
         features: Table | None = None,
         *,
+        returns: Table | None = None,
+        unit: str | None = None,
+        allow: str | Collection[str] = (),
         allow_jumps: Allowance = False,
         network: Body | None = None,
     ) -> "pd.Series[float]":
         """The last fold's order, named by the date of the last close that it has seen.
 
-        Fresh `prices` need only reach back to a date that the run has. Give your own `network`
-        again, if it had one.
+        Fresh `prices`, or `returns`, need only reach back to a date that the run has. Give your
+        own `network` again, if it had one.
         """
-        prices = self.inputs.prices if prices is None else prices
-        inputs = self.inputs.continued(prices, features, allow_jumps)
+        fresh, allow = self.inputs.prices, allowed(allow)
+        if prices is not None or returns is not None:
+            fresh = prices_of(prices, returns, unit, allow)
+        inputs = self.inputs.continued(fresh, features, allow_jumps, allow)
         (fold, members), last = [*self.ensembles.items()][-1], len(inputs.prices) - 1
         today = range(last, last + 1, inputs.terms.rebalance or 1)
         agents = [restore(*x.snapshot, None, self.objective, network=network) for x in members]

@@ -1,7 +1,8 @@
 """The protocol: for each fold train, validate and test, and then trade all the tests in a row."""
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+import inspect
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
 from functools import partial
@@ -11,16 +12,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rra.agents.loading import FOR_NETWORKS
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum
 from rra.finance import members
 from rra.finance.baselines import EQUAL, HOLD, OPTIMISED, equal_orders, optimised_orders
-from rra.finance.folds import Fold, folds_of
-from rra.finance.inputs import Allowance, Inputs, Table, dated, large_moves
+from rra.finance.checks import Allowance, large_moves
+from rra.finance.folds import Fold, folds_of, start_of_test
+from rra.finance.inputs import Inputs, Table, prices_of
 from rra.finance.members import Training
+from rra.finance.prices.structure import allowed
 from rra.finance.records import record_of
 from rra.finance.result import AGENT, Backtest
 from rra.settings.checks import one_of, whole_number
+from rra.settings.learners import SETTINGS
 from rra.workers import Job, Workers
 from rra_envs.shaping import SHAPES
 from rra_envs.terms import Terms
@@ -39,12 +44,25 @@ def _baselines(given: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _take_terms(options: dict[str, Any]) -> Terms:
-    names = [each.name for each in fields(Terms)]
-    for name in options.keys() - names:
-        for close in difflib.get_close_matches(name, names, n=1, cutoff=0.7):
-            raise TypeError(f"backtest has no option {name!r}; did you mean {close!r}?")
+def _take_terms(options: dict[str, Any], learner: str) -> Terms:
+    """Leaves the learner's own options. One that neither knows is refused."""
+    names, own = ([each.name for each in fields(x)] for x in (Terms, SETTINGS[learner]))
+    known = [*inspect.signature(backtest).parameters, *names, *own, *FOR_NETWORKS, "method"]
+    for name in options.keys() - {*known, "gamma"}:
+        close = difflib.get_close_matches(name, known, n=3, cutoff=0.45)
+        advice = f"; did you mean {' or '.join(map(repr, close))}?" * bool(close)
+        raise TypeError(f"neither backtest nor {learner} has an option {name!r}{advice}")
     return Terms(**{name: options.pop(name) for name in names if name in options})
+
+
+def _on_delistings(delistings: pd.DataFrame) -> list[str]:
+    named = "; ".join(
+        f"{asset} after {date:%Y-%m-%d}, at {gain:+.0%}"
+        for asset, date, gain in delistings[["asset", "last priced", "return"]].head(5).to_numpy()
+    )
+    more = f"; and {len(delistings) - 5:,} more" * (len(delistings) > 5)
+    note = f"Prices stopped, and any position was closed at the delisting_return: {named}{more}."
+    return [note] * bool(named)
 
 
 def _run(
@@ -71,9 +89,11 @@ def _decisions(fold: Fold, every: range) -> range:
 
 
 def backtest(
-    prices: Table,
+    prices: Table | None = None,
     objective: Aggregator | str = "sharpe()",
     *,
+    returns: Table | None = None,
+    unit: str | None = None,
     features: Table | None = None,
     learner: str = "PPO",
     steps: int = 200_000,
@@ -85,6 +105,7 @@ def backtest(
     validation_years: float | None = None,
     test_years: float | None = None,
     baselines: str | Iterable[str] = "classical",
+    allow: str | Collection[str] = (),
     allow_jumps: Allowance = False,
     workers: int | None = None,
     ray: str | None = None,
@@ -97,6 +118,8 @@ def backtest(
     Args:
         prices: A column for each asset, by date, as from `read_prices`. NaN is no price.
         objective: Of the return over cash from one decision to the next, in episodes of a year.
+        returns: In place of `prices`: simple returns, each dated by the end of its period.
+        unit: Of the returns: "fraction" or "percent". By default their sizes tell.
         features: Further series for the agents to see, each dated by when it became known.
         learner: PPO, A2C, TD3 or SAC.
         steps: Of training, for each fold and seed.
@@ -109,6 +132,7 @@ def backtest(
         validation_years: By default, the last 30% of what comes before the test.
         test_years: Of each fold, in place of `folds`.
         baselines: Beside equal weights: "classical", "learned", or their members by name.
+        allow: "bars", "returns" or "stale", where the tables only look like those.
         allow_jumps: The assets whose halvings, doublings and larger moves are real, or True.
         workers: Processes. By default one for each core; the result is the same.
         ray: The address of a Ray cluster, or "auto", to run the folds and seeds there.
@@ -122,9 +146,12 @@ def backtest(
     if seeds > MOST_SEEDS:
         raise ValueError(f"seeds may be {MOST_SEEDS} at most, not {seeds}")
     rates = None if isinstance(options.get("cash_rate", 0), Real) else options.pop("cash_rate")
-    inputs = Inputs.of(dated(prices, "prices"), features, rates, _take_terms(options))
-    market, dates = inputs.market(), pd.DatetimeIndex(inputs.prices.index)
-    notes = large_moves(inputs.prices, allow_jumps)
+    learner, allow = one_of(learner, _LEARNERS, "learner"), allowed(allow)
+    terms, prices = _take_terms(options, learner), prices_of(prices, returns, unit, allow)
+    notes, dates = large_moves(prices, allow_jumps), pd.DatetimeIndex(prices.index)
+    test_start = start_of_test(dates, test_start, train_years, validation_years)
+    inputs = Inputs.of(prices, features, rates, terms, test_start, allow)
+    market, notes = inputs.market(), notes + _on_delistings(inputs.delistings)
     every = folds_of(
         dates, market.rebalance, folds, test_start, train_years, validation_years, test_years
     )
@@ -132,7 +159,7 @@ def backtest(
     if not (tests := {fold: found for fold in every if (found := _decisions(fold, decisions))}):
         raise ValueError("the test is too short for any trade to earn a return")
 
-    trainings = {AGENT: Training(one_of(learner, _LEARNERS, "learner"), objective, options, steps)}
+    trainings = {AGENT: Training(learner, objective, options, steps)}
     # This refuses a wrong setting before any training. The GPUs may be on other machines.
     replace(trainings[AGENT], settings=options | {"device": "cpu"}).agent(inputs, every[0], 0)
     for name in (x for x in names if x in _LEARNED):

@@ -108,6 +108,15 @@ def staging(folder: Path) -> Iterator[Path]:
             shutil.rmtree(folder / _STAGING, ignore_errors=True)
 
 
+def link(path: Path, twin: Path) -> None:
+    """Gives a file a second name, or a copy where the file system cannot."""
+    twin.parent.mkdir(exist_ok=True)
+    try:
+        twin.hardlink_to(path)
+    except OSError:
+        shutil.copyfile(path, twin)
+
+
 def commit(staged: Path, obsolete: Iterable[Path]) -> None:
     """Moves all of a folder's files to its `locked` parent, in place of the `obsolete` ones there.
 

@@ -1,6 +1,8 @@
 """`evaluate` gives what a user gets by playing the policy on a fresh environment."""
 
 import copy
+import dataclasses
+import enum
 import functools
 import pickle
 import random
@@ -8,7 +10,9 @@ import weakref
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
@@ -144,6 +148,17 @@ class Centred(gymnasium.Wrapper):
         return self._centred(observation), *rest
 
 
+Phase = enum.Enum("Phase", "EARLY LATE")
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    values: list
+
+    def __getitem__(self, index):
+        return self.values[index]
+
+
 def pendulum():
     return gymnasium.make("Pendulum-v1", max_episode_steps=6)
 
@@ -259,29 +274,101 @@ def test_every_learner(name):
     assert played(evaluation) == by_hand(agent, make(), evaluation.seeds)
 
 
-@pytest.mark.parametrize("given", ["instance", "factory"])
-@pytest.mark.parametrize(
-    "generator",
-    [lambda: np.random.default_rng(1), lambda: np.random.RandomState(1), lambda: random.Random(1)],
-)
-def test_copies_with_a_generator_of_their_own_play_episodes_of_their_own(generator, given):
-    class Own(Walk):
-        def __init__(self):
-            super().__init__()
-            self.tools = {"random": generator()}
+class OwnNoise(Walk):
+    def __init__(self, generator):
+        super().__init__()
+        self.tools = {"random": generator}
 
-        def noise(self):
-            return self.tools["random"].random()
+    def noise(self):
+        return self.tools["random"].random()
 
-        def step(self, _):
-            return super().step([0])
+    def step(self, _):
+        return super().step([0])
 
-    agent = trained(Own if given == "factory" else Own())
+
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_copies_with_a_generator_of_their_own_play_episodes_of_their_own(kind):
+    agent = trained(OwnNoise(kind()))
     returns = [each.rewards.sum() for _, each in agent._collector.finished]
     assert (len(set(returns)), len(set(agent.evaluate(30).returns))) == (15, 30)
-    if given == "instance":
-        intervals = [agent.evaluate(20, seed=x).score("total()").interval for x in range(100)]
-        assert np.mean([low < -34.05 < high for low, high in intervals]) > 0.88
+
+
+def test_the_interval_of_an_instance_with_its_own_generator_covers_the_truth():
+    agent = trained(OwnNoise(np.random.default_rng(2**100)))  # as large as the system's seeds
+    intervals = [agent.evaluate(20, seed=x).score("total()").interval for x in range(100)]
+    assert 0.88 < np.mean([low < -34.05 < high for low, high in intervals]) < 1
+
+
+def test_a_seed_that_the_user_has_chosen_stays():
+    def make():
+        return OwnNoise(np.random.default_rng(7))
+
+    agent = trained(make())
+    assert same_weights(agent, trained(make))
+    assert played(agent.evaluate(3)) == by_hand(agent, make(), [0] * 3)
+
+
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env, settings):
+        super().__init__(env)
+        self.settings = settings
+
+    def reward(self, _):
+        return self.settings["scale"] * self.unwrapped.time_limit
+
+
+def test_a_setting_that_is_changed_later_reaches_every_copy_and_is_not_saved(tmp_path):
+    env, seen = Scaled(Walk(), {"scale": 1}), []
+    agent = trained(env)
+    env.settings["scale"] = 10
+    agent.learn(96, lambda now: (seen.append(now.recent), setattr(env.unwrapped, "time_limit", 7)))
+    assert set(seen[-1].returns[-3:]) <= {480, 490}
+    assert agent.evaluate(2).returns.tolist() == [490] * 2
+    agent.save(tmp_path)
+    assert rra.load(tmp_path, Scaled(Walk(), {"scale": 2})).evaluate(1).returns == [72]
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_the_members_of_a_vector_environment_keep_their_differences(kind, tmp_path):
+    env = kind([lambda x=x: Scaled(NORMALISED["observations"](), {"scale": x}) for x in (1, 2, 3)])
+    agent = trained(env)
+    assert agent.evaluate(3).returns.tolist() == [36, 72, 108]
+    assert [x["scale"] for x in env.get_attr("settings")] == [1, 2, 3]
+    assert len({x.mean[0] for x in env.get_attr("obs_rms")}) == 3
+    env.close()
+    agent.save(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [pd.Series, torch.tensor, Slotted])
+def test_a_normalisers_numbers_are_found_in_any_holder(kind, tmp_path):
+    class Shifted(gymnasium.ObservationWrapper):
+        def __init__(self):
+            super().__init__(Walk())
+            self.calls, self.phase, self.entropy, self.shift = 0, Phase.EARLY, 2**100, kind([0.0])
+
+        def observation(self, observation):
+            self.calls += 1
+            if self.calls == 20:
+                self.phase, self.shift = Phase.LATE, kind([3.0])
+            return observation - np.float32(self.shift[0])
+
+    trained(Shifted).save(tmp_path)
+    assert rra.load(tmp_path).restore_wrappers(Shifted()).shift[0] == 3
+    assert Phase.EARLY.value == 1
+
+
+def test_an_instance_that_holds_tables_is_copied_and_its_resources_stay():
+    class Data(Walk):
+        def close(self):
+            closed.append(self)
+
+    env, closed, table = Data(), [], pd.DataFrame({"x": [1.0, 2]})
+    env.data = table, table.index, table.groupby("x"), torch.ones(2).numpy()
+    agent = trained(env)
+    agent.evaluate(2)
+    assert not closed
+    agent.close()
+    assert (len(closed), env in closed) == (4, False)
 
 
 def normalised_vector(kind, inside):

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 import rra
+from rra.agents.networks import Critic
 from rra_kernels.fallback import UncompiledWarning
 from tests.agents.test_compiled import assert_alike
 from tests.agents.toys import DEEP, LEARNERS, noisy, quick, same_weights
@@ -53,7 +55,6 @@ def test_a_frozen_layer_stays_and_the_rest_learns_and_is_saved(name, tmp_path):
     before = flat(frozen.requires_grad_(False)), flat(free)
     agent.learn(32).save(tmp_path)
     assert (flat(frozen).equal(before[0]), flat(free).equal(before[1])) == (True, False)
-    frozen.requires_grad_(True)
     torch.testing.assert_close(agent.snapshot().tensors, rra.load(tmp_path).snapshot().tensors)
     agent.networks.requires_grad_(False)
     assert flat(agent.learn(32).critic.twins[0].body).equal(before[0])
@@ -78,6 +79,29 @@ def test_a_body_that_the_actor_and_critics_share_learns_from_both():
         getattr(twin, frozen).descend = lambda *_: None
         before = flat(twin.actor.body)
         assert not flat(twin.learn(8).actor.body).equal(before)
+
+
+def test_a_replaced_layer_reaches_the_target_and_is_asked_for_on_loading(tmp_path):
+    def modify(agent):
+        agent.critic.twins[0].body[1] = nn.Sequential(nn.Tanh(), nn.Dropout())
+
+    modify(agent := quick("DQN", "CartPole-v1", "dsum(0.9)").learn(64))
+    agent.learn(32).save(tmp_path)
+    assert repr(agent._target) == repr(agent.critic)
+    with pytest.raises(ValueError, match=r"other layers.*modify="):
+        rra.load(tmp_path)
+    assert rra.load(tmp_path, modify=modify).evaluate(5).value == agent.evaluate(5).value
+
+
+def test_a_patched_class_and_a_transposed_weight_count(monkeypatch):
+    agent = rra.PPO("Pendulum-v1", "dsum(0.9)", n_steps=8).learn(64)
+    weight, before = agent.actor.network.body[2].weight, agent.policy()(np.ones(3))
+    weight.data = weight.data.T
+    assert agent.policy()(np.ones(3)) != before
+    errors, calls = Critic.errors, []
+    patch = functools.wraps(errors)(lambda *given: (calls.append(None), errors(*given))[1])
+    monkeypatch.setattr(Critic, "errors", patch)
+    assert len(agent.learn(64) and calls) == agent.settings.n_epochs
 
 
 def test_another_type_of_weights_is_named():

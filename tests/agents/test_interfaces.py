@@ -45,6 +45,7 @@ def test_chance_is_not_taken_for_a_limit():
     assert not any(limit_among((x, True) for x in each) for each in lengths)
     assert all(limit_among((min(x, 5), x >= 5) for x in each) == 5 for each in lengths)
     assert limit_among([(40, False)] * 50) is None
+    assert limit_among([(x, True) for x in [100, 100, 300, 300] * 9]) == 300
 
 
 def test_a_limit_that_only_a_trained_agent_reaches_is_mentioned():

@@ -47,7 +47,9 @@ def test_a_run_spares_other_tools_files(run):
     assert not list(Path("a").glob("*rra*"))
 
 
-@pytest.mark.parametrize("name", ["run.json", "result.json", "metrics.jsonl", "best/agent.json"])
+@pytest.mark.parametrize(
+    "name", ["run.json", "result.json", "metrics.jsonl", "best/agent.json", "best"]
+)
 def test_anothers_file_of_a_runs_name_is_refused(run, name):
     theirs = plant(f"a/{name}")
     with pytest.raises(SystemExit, match=f"a/{name} is not as rra wrote it"):
@@ -155,17 +157,22 @@ def test_a_sweep_counts_what_it_skips_and_refuses_an_edited_environment(run, cap
     assert contents("out").items() >= theirs.items()
 
 
-@pytest.mark.parametrize("file", ["plant/world.py", "plant/rules.py", "constants.py", "data.csv"])
+@pytest.mark.parametrize(
+    "file",
+    ["plant/world.py", "plant/rules.py", "constants.py", "data.csv", "entry.py", "plant/own.csv"],
+)
 def test_a_fingerprint_follows_imports_and_files(run, file):
     Path("plant").mkdir()
     for name, text in {
         "plant/world.py": "from .rules import *\nSIZE = 1\ndef make(data):\n    return SIZE",
         "plant/rules.py": "def pay():\n    import constants\n    return 1",
-        "constants.py": "RATE = 1",
+        "constants.py": "RATE, ENTRY, FILE = 1, 'entry:Env', 'plant/own.csv'",
+        "entry.py": "SIZE = 1",
+        "plant/own.csv": "1",
         "data.csv": "1",
     }.items():
         Path(name).write_text(text)
-    environment = {"id": "plant.world:make", "data": "data.csv"}
+    environment = {"id": "plant.world:make", "data": ["data.csv"]}
     try:
         before = fingerprint(environment)
         Path(file).write_text(Path(file).read_text().replace("1", "2"))

@@ -128,7 +128,9 @@ def test_the_best_weights_are_best_when_some_means_are_negative():
 
 def portfolio(later_prices, cost_bps):
     prices = np.concatenate([np.ones((WARM_UP + 1, 2)), later_prices])
-    env = gymnasium.make("rra/Portfolio-v0", prices=prices, cost_bps=cost_bps, episode_length=None)
+    env = gymnasium.make(
+        "rra/Portfolio-v0", prices=prices, cost_bps=cost_bps, episode_length=None, lag=0
+    )
     env.reset()
     return env
 

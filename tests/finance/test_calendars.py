@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pandas.testing import assert_frame_equal
 
 from rra.finance import synthetic_prices
 from tests.finance.tables import small
@@ -49,7 +50,34 @@ def test_the_cap_holds_for_all_after_a_delisting():
     assert all(0.29 < x.weights.max(axis=None) < 0.35 for x in records.values())
 
 
-def test_a_months_halving_is_no_split():
-    prices = PRICES.resample("ME").last()
-    prices.iloc[20:, 0] *= 0.5 * prices.iloc[19, 0] / prices.iloc[20, 0]
-    assert "A1 from" in untrained(prices).notes[0]
+@pytest.mark.parametrize("rule", ["W", "ME"])
+@pytest.mark.parametrize("split", [1 / 2, 1 / 3, 5])
+@pytest.mark.parametrize("row", [20, 33, 51])
+def test_a_split_is_refused_at_any_frequency(rule, split, row):
+    prices = PRICES.resample(rule).last()
+    prices.iloc[row:, 0] *= split
+    with pytest.raises(ValueError, match=r"unadjusted split.*A1 from"):
+        untrained(prices)
+    assert "A1 from" in untrained(prices, allow_jumps=["A1"]).notes[0]
+
+
+def test_exchanges_in_other_time_zones_share_their_days():
+    zones = {"A1": "America/New_York", "A2": "Asia/Tokyo", "A3": "Pacific/Auckland", "A4": "CET"}
+    joined = pd.concat([PRICES[x].tz_localize(y) for x, y in zones.items()], axis=1, sort=True)
+    assert_frame_equal(
+        untrained(joined).inputs.prices, PRICES, check_freq=False, check_index_type=False
+    )
+
+
+def test_a_live_row_takes_the_place_of_its_days():
+    live = PRICES.tail(1).shift(freq="15h") * 1.01
+    found = untrained(pd.concat([PRICES, live])).inputs.prices
+    assert (found.index.equals(PRICES.index), found.iloc[-1, 0]) == (True, live.iloc[0, 0])
+
+
+def test_hourly_prices_stay_hourly_and_see_a_days_feature_when_it_is_over():
+    hours = pd.date_range("2020-01-01", periods=len(PRICES), freq="h", unit="s")
+    days = pd.Series(np.arange(99.0), pd.date_range("2019-12-31", periods=99))
+    inputs = untrained(PRICES.set_axis(hours), features=days, rebalance=2).inputs
+    assert inputs.prices.index.equals(hours)
+    assert inputs.features.iloc[[0, 23, 24], 0].tolist() == [0, 0, 1]

@@ -17,7 +17,10 @@ from rra.finance.prices import download
 LISTINGS = {  # the time zone, the hour of the open, the days of March 2024, and adjusted closes
     "NA": ("America/New_York", 9.5, [11, 12, 13, 14], [40.0, 41.2, None, 42.1]),
     "BHP.AX": ("Australia/Sydney", 10, [12, 13, 15], [0.1 + 0.2, 2.0, 3.0]),
+    "VOD.L": ("Europe/London", 8, [11, 12, 13], [7000.0, 7100, 7200]),
+    "GBPUSD=X": ("Europe/London", 0, [11, 13], [1.25, 1.5]),
 }
+CURRENCIES = {"VOD.L": "GBp"}
 UNKNOWN = {"code": "Not Found", "description": "No data found, symbol may be delisted"}
 RIGHT = pd.DataFrame(
     {"NA": [40, 41.2, np.nan, 42.1], "BHP.AX": [np.nan, 0.1 + 0.2, 2, np.nan]},
@@ -26,10 +29,10 @@ RIGHT = pd.DataFrame(
 
 
 class Reply:
-    status_code = 200
+    url = "https://example.invalid"
 
     def __init__(self, text):
-        self.text = text
+        self.text, self.status_code = text, 503 if "<html>" in text else 200
 
     def raise_for_status(self):
         pass
@@ -48,7 +51,8 @@ def chart(name, query):
     ]
     raw = [closes[i] and 2 * closes[i] for i in kept]
     quote = dict.fromkeys(["open", "high", "low", "close", "volume"], raw) if kept else {}
-    meta = {"currency": "USD", "instrumentType": "EQUITY", "exchangeTimezoneName": zone}
+    meta = {"instrumentType": "EQUITY", "exchangeTimezoneName": zone}
+    meta["currency"] = CURRENCIES.get(name, "USD")
     indicators = {"quote": [quote], "adjclose": [{"adjclose": [closes[i] for i in kept]}]}
     result = {"meta": meta, "timestamp": [opens[i] for i in kept], "indicators": indicators}
     return {"chart": {"result": [result], "error": None}}
@@ -59,15 +63,15 @@ def yahoo(monkeypatch, tmp_path):
     """Takes a list of failures, which come before any proper reply."""
     failures, waits = [], []
 
-    def get(self, url, params=None, **_):
+    def request(self, url, params=None, **_):
+        assert params.get("period2", 0) - params.get("period1", 0) < 100 * 365 * 86_400
         failure = failures.pop() if failures else None
         if isinstance(failure, Exception):
             raise failure
         return Reply(failure or json.dumps(chart(url.rpartition("/")[2], params or {})))
 
-    for name in ("get", "cache_get"):
-        monkeypatch.setattr(YfData, name, get)
-    monkeypatch.setattr(YfData, "_make_request", lambda *_, **__: pytest.fail("a real request"))
+    monkeypatch.setattr(YfData, "_make_request", request)
+    YfData.cache_get.cache_clear()
     monkeypatch.setattr(download.time, "sleep", waits.append)
     yfinance.set_tz_cache_location(str(tmp_path))
     return failures, waits
@@ -88,13 +92,33 @@ def test_adjusted_closes_on_local_dates_up_to_and_including_the_end(yahoo):
 )
 def test_a_passing_failure_is_tried_again_and_a_lasting_one_is_named(yahoo, failure, cause):
     failures, waits = yahoo
-    failures += [failure] * 2
-    assert len(download_prices("NA")) == 3
-    assert waits == [2, 8]
+    for end in ("2024-03-14", "2024-03-15"):  # it fails on the time zone, and then on the prices
+        failures += [failure] * 2
+        assert len(download_prices("NA", end=end)) == 3
+    assert waits == [2, 8] * 2
     failures += [failure] * 9
     with pytest.raises(DownloadError, match=f"NA, after 4 attempts: .*({cause})"):
         download_prices(["NA", "BHP.AX"])
     assert len(failures) == 5
+
+
+def test_currencies_are_converted_or_refused(yahoo):
+    with pytest.raises(ValueError, match=r"NA in USD, VOD\.L in GBP.*currency="):
+        download_prices("NA VOD.L")
+    found = download_prices("NA VOD.L", currency="usd")
+    assert found["VOD.L"].dropna().tolist() == [70 * 1.25, 71 * 1.25, 72 * 1.5]
+    assert found["NA"].equals(download_prices("NA VOD.L", currency="local")["NA"])
+
+
+@pytest.mark.parametrize(
+    ("now", "last"), [("2024-03-14 16:00", 12), ("2024-03-15 03:59", 12), ("2024-03-15 04:01", 14)]
+)
+@pytest.mark.parametrize("end", [None, "2024-03-14"])
+def test_a_day_counts_once_it_is_over_at_its_exchange(yahoo, monkeypatch, now, last, end):
+    """The first is 01:00 on the 15th in Tokyo, and noon on the 14th in New York."""
+    moment = pd.Timestamp(now, tz="UTC")
+    monkeypatch.setattr(pd.Timestamp, "now", classmethod(lambda _, tz=None: moment.tz_convert(tz)))
+    assert download_prices("NA", "1900-01-01", end).index[-1] == pd.Timestamp(2024, 3, last)
 
 
 def test_each_bad_ticker_is_named_at_once_and_nothing_is_kept(yahoo, tmp_path):

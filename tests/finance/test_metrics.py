@@ -2,7 +2,8 @@ import empyrical
 import numpy as np
 import pytest
 
-from rra.finance.metrics import Edge, edge_of, metrics_of
+from rra.finance.metrics import metrics_of
+from rra.finance.verdict import Edge, sharpe_edge
 from tests.finance.tables import earning, filled
 
 
@@ -34,14 +35,14 @@ def test_turnover_and_costs_are_yearly():
 def test_the_interval_has_the_width_of_the_closed_form():
     """Memmel's, for normal returns: the variance is about 2 (1 - correlation) / periods."""
     shared, *own = np.random.default_rng(0).normal(0, 0.01, (3, 5000))
-    edge = edge_of(*(earning(2 * shared + x) for x in own), 252)
+    edge = sharpe_edge(*(earning(2 * shared + x) for x in own), 252)
     assert edge.high - edge.low == pytest.approx(3.92 * np.sqrt(252 * 2 * 0.2 / 5000), rel=0.12)
     assert edge.low < edge.difference < edge.high
 
 
 def test_the_interval_widens_where_returns_come_in_runs():
     noise = np.random.default_rng(0).normal(0, 0.01, (2, 1000)).repeat(4, axis=1)
-    edge = edge_of(*map(earning, noise), 252)
+    edge = sharpe_edge(*map(earning, noise), 252)
     assert edge.high - edge.low > 1.6 * 3.92 * np.sqrt(252 * 2 / 4000)
 
 

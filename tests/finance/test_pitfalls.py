@@ -50,17 +50,20 @@ def test_cash_does_not_win_on_sharpe():
     assert little["annual_return"] == pytest.approx(0.05, abs=0.01)
 
 
-def test_a_delisted_asset_is_sold_at_its_last_price():
+def test_a_delisted_asset_is_sold_at_its_last_price_a_fortnight_later():
     prices = trending()
     prices.iloc[600:, 1] = prices.iloc[:520, 2] = np.nan
     result, last = small(prices, cost_bps=10), prices.index[599]
+    closed = prices.index[610]
+    assert result.delistings.to_numpy().tolist() == [["B", last, prices["B"][last], closed, 0]]
+    assert f"B after {last:%Y-%m-%d}" in repr(result)
     for record in result.records.values():
-        assert not record.weights["B"][prices.index[600] :].any()
+        assert not record.weights["B"][closed:].any()
         assert not record.weights["C"][: prices.index[520]].any()
         gains = record.weights.to_numpy() * prices.pct_change().fillna(0).loc[record.returns.index]
         assert_allclose(record.returns, (1 - record.periods["cost"]) * (1 + gains.sum(axis=1)) - 1)
     equal = result.records["equal weights"]
-    assert equal.trades["B"][prices.index[600]] == pytest.approx(-equal.weights["B"][last], 0.05)
+    assert equal.trades["B"][closed] == pytest.approx(-equal.weights["B"][last], 0.1)
     assert_allclose(equal.weights.iloc[-1], [1 / 3, 0, 1 / 3, 1 / 3], atol=0.02)
 
 

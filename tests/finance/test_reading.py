@@ -163,7 +163,7 @@ def test_small_cases(read, text, options, right):
         ("Date,A,B\n2024-01-02,1,", "no price of B"),
         ("Date,Open,High,Low\n2024-01-02,1,2,3", "no close among .* column="),
         ("Date,Ticker,Close\n2024-01-02,,1", "line 2: the ticker is missing"),
-        ("2024-01-02,1\n2024-01-03,2", "no header"),
+        ("2024-01-02,1,5\n2024-01-03,2,6", "no header.*column="),
         ("A,2024-01-02,2024-01-03,2024-01-04\nx,1,2,3", "along a line"),
         ("", "no prices"),
     ],

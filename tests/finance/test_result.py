@@ -74,7 +74,10 @@ def test_nothing_is_overwritten_unasked(early, tmp_path):
     (tmp_path / "weights.csv").write_text("mine")
     with pytest.raises(FileExistsError, match=r"weights\.csv"):
         early.save(tmp_path)
+    with pytest.raises(FileExistsError, match=r"weights\.csv is not as rra wrote it"):
+        early.save(tmp_path, overwrite=True)
     assert (tmp_path / "weights.csv").read_text() == "mine"
+    (tmp_path / "weights.csv").unlink()
     early.save(tmp_path, overwrite=True)
     assert rra.load(tmp_path).steps == 0
 

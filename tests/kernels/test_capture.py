@@ -200,6 +200,7 @@ UNUSUAL = {
     "linspace": lambda x: torch.linspace(0, 1, 4).add_(x),
     "from_numpy": lambda x: torch.from_numpy(np.ones(4, "f")).add_(x),
     "as_tensor": lambda x: torch.as_tensor(np.ones(4, "f"))[1:].add_(x[1:]),
+    "a list of tensors": lambda x: torch.tensor([x.mean(), x[0]]) + torch.Tensor([x[1]]),
     "tolist": lambda x: torch.tensor(x.tolist()),
     "numpy": lambda x: x * float(x.numpy().sum()),
     "asarray": lambda x: x * float(np.asarray(x)[0]),

@@ -10,7 +10,16 @@ from torch.overrides import TorchFunctionMode
 
 _EXPORTS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "storage", "untyped_storage"}
 _EXPORTS |= {"apply_", "map_", "map2_", "__repr__", "__format__", "__reduce_ex__", "__deepcopy__"}
+_EXPORTS |= {"item", "__float__", "__int__", "__index__", "__bool__"}
 _EXPORTS |= {"__set__", "set_", "resize_", "resize_as_", "backward"}  # these replace memory
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+
+
+def _lists_an_array(value: Any) -> bool:
+    """A constructor reads such an entry as a number, unseen."""
+    return isinstance(value, list | tuple) and any(
+        isinstance(x, Tensor | np.ndarray) or _lists_an_array(x) for x in value
+    )
 
 
 def _has_python_backward(outputs: Any) -> bool:
@@ -35,6 +44,7 @@ class Escapes(TorchFunctionMode):
         if (
             name in _EXPORTS
             or any(isinstance(x, np.ndarray) for x in (*args, *options.values()))
+            or (name in _CONSTRUCTORS and any(map(_lists_an_array, (*args, *options.values()))))
             or (func is torch.autograd.grad and _has_python_backward(args[0]))
         ):
             self._found(name)

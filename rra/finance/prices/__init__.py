@@ -1,6 +1,6 @@
 """Prices in: from files as people save them, or from Yahoo Finance."""
 
 from rra.finance.prices.download import DownloadError, download_prices
-from rra.finance.prices.reading import read_features, read_prices
+from rra.finance.prices.reading import read_features, read_prices, read_returns
 
-__all__ = ["DownloadError", "download_prices", "read_features", "read_prices"]
+__all__ = ["DownloadError", "download_prices", "read_features", "read_prices", "read_returns"]

@@ -1,36 +1,70 @@
-"""Dates as they are written, each the day that it says: a time or a time zone is dropped."""
+"""Dates and times as they are written."""
 
 import calendar
 import re
+import unicodedata
 from collections.abc import Callable
-from datetime import date, timedelta
+from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-_MONTHS = "january february march april may june july august september october november december"
-_TIME = (
-    r"(?:(?:T|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[a-z]{1,4})*(?: ?[-+]\d\d:?(?:\d\d)?)?)?"
+_MONTHS = (
+    "january januar janvier enero gennaio janeiro januari",
+    "february februar fevrier febrero febbraio fevereiro februari",
+    "march marz mrz mars marzo marco maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august aout agosto augustus",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember decembre diciembre dicembre dezembro",
 )
+_NAME = r"[^\W\d_]{3,10}"
+TIME = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?(?: ?(?P<half>[ap])m)?"
+    r"(?: ?[a-z]{1,4})*(?: ?(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
 _FORMS = [
-    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?{form}{_TIME}", re.IGNORECASE)
+    re.compile(rf"{_WEEKDAY}{form}(?:(?:T|,? +){TIME})?", re.IGNORECASE)
     for form in (
-        r"(?P<year>\d{4})(?P<_>[-/. ])(?P<month>\d\d?|[a-z]{3,9})(?P=_)(?P<day>\d\d?)\.?",
+        rf"(?P<year>\d{{4}})(?P<_>[-/ ]|\. ?)(?P<month>\d\d?|{_NAME})(?P=_)(?P<day>\d\d?)\.?",
         r"(?P<year>19\d\d|20\d\d)(?P<month>0\d|1[0-2])(?P<day>[0-3]\d)",
         r"(?P<one>\d\d?)(?P<_>[-/]|\. ?)(?P<other>\d\d?)(?P=_)(?P<year>\d{4}|\d\d)",
-        r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>[a-z]{3,9})[-/., ]*(?P<year>\d{4}|\d\d)",
-        r"(?P<month>[a-z]{3,9})\.?[-/ ](?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{4}|\d\d)",
-        r"(?P<year>\d{4})-(?P<month>\d\d)",
-        r"(?P<month>[a-z]{3,9})[- ](?P<year>\d{4})",
+        rf"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>{_NAME})[-/., ]*(?P<year>\d{{4}}|\d\d)",
+        rf"(?P<month>{_NAME})\.?[-/ ](?P<day>\d\d?)(?:st|nd|rd|th)?[-/, ]+(?P<year>\d{{4}}|\d\d)",
+        r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?",
+        r"(?P<year>\d{4})(?:[-/]|-?M)(?P<month>\d\d?)",
+        r"(?P<year>\d{4})[- ]?Q(?P<quarter>[1-4])",
+        r"(?P<month>\d\d?)/(?P<year>\d{4})",
+        rf"(?P<month>{_NAME})\.?[- ](?P<year>\d{{4}})",
     )
 ]
-_COUNTS = {
-    5: (date(1899, 12, 30), 1),
-    9: (date(1970, 1, 1), 86_400),
-    10: (date(1970, 1, 1), 86_400),
-}
-_COUNTS |= {12: (date(1970, 1, 1), 86_400_000), 13: (date(1970, 1, 1), 86_400_000)}
-"""By its digits, where a count starts and how many make a day: Excel's, and Unix time."""
+_YEAR_AND_MONTH = r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])"
+_COUNT = re.compile(r"[1-9]\d{4}(?:\.\d+)?|-?[1-9]\d{5,18}(?:\.0+)?")
+_UNIX_UNITS = {1e10: 1, 1e13: 1e3, 1e16: 1e6, np.inf: 1e9}  # to a second, by the largest count
+_EXCEL_DAYS, _EXCEL_DAYS_TO_1970, _DAY = 1e5, 25_569, 86_400
+
+
+class Times(NamedTuple):
+    written: pd.DatetimeIndex
+    """By the clock of each line's own time zone."""
+    universal: pd.DatetimeIndex
+    """In UTC where a line gives its offset, and else as written."""
+
+
+def month_of(name: str) -> int | None:
+    """From 1, by its number or by the start of its name in one of seven languages."""
+    if name.isdigit():
+        return int(name) if 1 <= int(name) <= 12 else None
+    plain = unicodedata.normalize("NFKD", name.lower()).encode("ascii", "ignore").decode()
+    found = [n for n, names in enumerate(_MONTHS, 1) if f" {plain}" in f" {names}"]
+    return found[0] if len(found) == 1 and len(plain) == len(name) > 2 else None
 
 
 def _parts(text: str) -> dict[str, str] | None:
@@ -44,14 +78,13 @@ def looks_like_a_date(text: str) -> bool:
 
 
 def is_a_count(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) in _COUNTS
+    """A number that may stand for a date: Excel's days, Unix time, or a year and a month."""
+    return bool(_COUNT.fullmatch(text))
 
 
 def _date(year: str, month: str, day: str | None) -> date:
     """With no day, the month's last."""
-    names = (x.startswith(month.lower()) for x in _MONTHS.split())
-    number = int(month) if month.isdigit() else list(names).index(True) + 1
-    whole = int(year) + 2000 * (len(year) < 4)
+    whole, number = int(year) + 2000 * (len(year) < 4), month_of(month) or 0
     whole -= 100 * (len(year) < 4 and whole > date.today().year)
     return date(whole, number, int(day) if day else calendar.monthrange(whole, number)[1])
 
@@ -65,27 +98,50 @@ _ORDERS: dict[str, Callable[[str, str, str], date]] = {
 }
 
 
-def _read(text: str, order: str) -> date | None:
-    if is_a_count(text):
-        start, each = _COUNTS[len(text)]
-        return start + timedelta(int(text) // each)
+def _day(parts: dict[str, str], order: str) -> date | None:
     try:
-        parts = _parts(text) or {}
         if "one" in parts:
             return _ORDERS[order](parts["one"], parts["other"], parts["year"])
-        return _date(parts["year"], parts["month"], parts.get("day"))
+        month = parts.get("month") or str(3 * int(parts["quarter"]))
+        return _date(parts["year"], month, parts.get("day"))
     except (KeyError, ValueError):
         return None
 
 
-def dates_of(texts: "pd.Series[str]", date_order: str | None) -> pd.DatetimeIndex:
-    """The order of day and month is the one that fits every line."""
+def _clock(parts: dict[str, str]) -> tuple[int, int]:
+    """Seconds into the day, and ahead of UTC."""
+    hour, minute, second, hours, minutes = (
+        int(parts.get(x) or 0) for x in ("hour", "minute", "second", "hours", "minutes")
+    )
+    if half := parts.get("half"):
+        hour = hour % 12 + 12 * (half.lower() == "p")
+    ahead = (3600 * hours + 60 * minutes) * (-1 if parts.get("sign") == "-" else 1)
+    return min(3600 * hour + 60 * minute + second, _DAY - 1), ahead
+
+
+def _counted(counts: "pd.Index[str]") -> pd.DatetimeIndex:
+    numbers = counts.astype(float).to_numpy()
+    if (largest := np.abs(numbers).max()) < _EXCEL_DAYS:
+        seconds = (numbers - _EXCEL_DAYS_TO_1970) * _DAY
+    else:
+        seconds = numbers / next(unit for most, unit in _UNIX_UNITS.items() if largest < most)
+    return pd.DatetimeIndex(seconds.round().astype(np.int64).astype("M8[s]"))
+
+
+def times_of(texts: "pd.Series[str]", date_order: str | None) -> Times:
+    """The order of day and month is the one that fits every line. The index is the line."""
     if date_order not in (None, *_ORDERS):
         raise ValueError(f"date_order must be one of {list(_ORDERS)}, not {date_order!r}")
     codes, distinct = pd.factorize(texts)
-    readings = {
-        x: [_read(text, x) for text in distinct] for x in ([date_order] if date_order else _ORDERS)
-    }
+    parts = [_parts(text) or {} for text in distinct]
+    if distinct.str.fullmatch(_YEAR_AND_MONTH).mean() > 0.5:
+        parts = [{"year": x[:4], "month": x[4:]} if len(x) == 6 else {} for x in distinct]
+    elif all(map(is_a_count, distinct)) and sum(map(bool, parts)) < len(parts) / 2:
+        if (distinct.str.len() == 6).all():
+            raise ValueError(f"line {texts.index[0]}: write the year of {distinct[0]!r} in full")
+        return Times(*[_counted(distinct)[codes]] * 2)
+    orders = [date_order] if date_order else _ORDERS
+    readings = {order: [_day(each, order) for each in parts] for order in orders}
 
     def place(index: int) -> str:
         return f"line {texts.index[codes == index][0]}: {distinct[index]!r}"
@@ -94,7 +150,7 @@ def dates_of(texts: "pd.Series[str]", date_order: str | None) -> pd.DatetimeInde
     if not whole:
         order = min(readings, key=lambda x: readings[x].count(None))
         index = readings[order].index(None)
-        like = f", read {order} like the others" if "one" in (_parts(distinct[index]) or {}) else ""
+        like = f", read {order} like the others" if "one" in parts[index] else ""
         raise ValueError(f"{place(index)} is not a date{like}")
     if "year first" in whole and len(whole) > 1:  # the days of the month would span thirty years
         spans = {order: max(found) - min(found) for order, found in whole.items()}  # type: ignore[type-var, operator]
@@ -105,4 +161,6 @@ def dates_of(texts: "pd.Series[str]", date_order: str | None) -> pd.DatetimeInde
                 f"{place(index)} may be {' or '.join(map(str, dict.fromkeys(options)))}: give "
                 f"date_order={' or '.join(map(repr, whole))}"
             )
-    return pd.DatetimeIndex(np.array(next(iter(whole.values())), "datetime64[s]")[codes])
+    seconds, ahead = np.array(list(map(_clock, parts)), "m8[s]").T
+    written = np.array(next(iter(whole.values())), "M8[s]") + seconds
+    return Times(pd.DatetimeIndex(written[codes]), pd.DatetimeIndex((written - ahead)[codes]))

@@ -7,13 +7,17 @@ import time
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 FORMAT = 1
 _WAITS = 2, 8, 30  # seconds, before each further attempt
 _TICKER = re.compile(r"[A-Z0-9^][A-Z0-9.^=&_-]*")
+_MOST_YEARS = 99  # Yahoo refuses a request for over 100
+_CENTS = {"GBp": "GBP", "GBX": "GBP", "ZAc": "ZAR", "ILA": "ILS", "USX": "USD"}
+_PASSING = re.compile(r"status_code|internal|unavailable|timeout|timed out", re.IGNORECASE)
+_SETTLING = pd.Timedelta(hours=1)  # from the end of trading until the close is final
 
 Day = str | date | None
 
@@ -27,13 +31,16 @@ def download_prices(
     start: Day = None,
     end: Day = None,
     *,
+    currency: str | None = None,
     snapshot: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
     """As `read_prices` gives them, in the order asked for, and by each exchange's own dates.
 
     Args:
-        start: By default, as far back as there are prices.
-        end: Included. By default yesterday, since today's close may not be final.
+        start: By default, as far back as there are prices, and at most 99 years.
+        end: Included. A day counts only once it is over, by its exchange's clock.
+        currency: Such as "USD", to convert all into; or "local", to leave each in its own. By
+            default they must share one.
         snapshot: A CSV file that keeps the reply. If it exists it is read instead, since Yahoo
             revises its history.
     """
@@ -47,9 +54,12 @@ def download_prices(
     if first and last and first > last:
         raise ValueError(f"start, {first}, is after end, {last}")
     request = {"format": FORMAT, "tickers": names, "start": first, "end": last}
+    if currency and not re.fullmatch("[A-Z]{3}|LOCAL", currency := currency.upper()):
+        raise ValueError(f'currency must be a code such as "USD", or "local", not {currency!r}')
+    request |= {"currency": currency} if currency else {}
     if snapshot is not None and Path(snapshot).exists():
         return _read_snapshot(Path(snapshot), request)
-    prices = _download(names, first, last)
+    prices = _download(names, first, last, currency)
     if snapshot is not None:
         from rra.storage.files import replace_file  # which brings in torch
 
@@ -62,8 +72,10 @@ def download_prices(
 
 
 def _read_snapshot(path: Path, request: dict[str, Any]) -> pd.DataFrame:
+    plain = {name: x for name, x in request.items() if (name, x) != ("currency", "LOCAL")}
     with path.open(encoding="utf-8", errors="replace") as file:
-        if (title := file.readline(10**6).strip()) != f"# {json.dumps(request)}":
+        title = file.readline(10**6).strip()
+        if title not in (f"# {json.dumps(x)}" for x in (request, plain)):
             raise FileExistsError(
                 f"{path} is no snapshot of this request, since it begins {title[:200]!r}: choose "
                 "another file, or open this one with read_prices"
@@ -72,45 +84,98 @@ def _read_snapshot(path: Path, request: dict[str, Any]) -> pd.DataFrame:
     return prices.set_axis(pd.DatetimeIndex(prices.index).as_unit("s"))
 
 
-def _download(names: list[str], first: str | None, last: str | None) -> pd.DataFrame:
+class _Quotes(NamedTuple):
+    closes: "pd.Series[float]"
+    currency: str
+
+
+def _download(
+    names: list[str], first: str | None, last: str | None, currency: str | None
+) -> pd.DataFrame:
     import yfinance
 
-    after = pd.Timestamp(last) + pd.Timedelta(days=1) if last else pd.Timestamp(date.today())
-    closes, causes, debug = {}, [], yfinance.config.debug
+    end = min(pd.Timestamp(last or date.max), pd.Timestamp(date.today()) + pd.Timedelta(days=1))
+    start = max(pd.Timestamp(first or date.min), end - pd.DateOffset(years=_MOST_YEARS))
+    span, debug = (
+        (f"{start:%Y-%m-%d}", f"{end + pd.Timedelta(days=1):%Y-%m-%d}"),
+        yfinance.config.debug,
+    )
     hidden, debug.hide_exceptions = debug.hide_exceptions, False  # else a failure is an empty table
     try:
-        for name in names:
-            try:
-                closes[name] = _closes(name, first or "1900-01-01", f"{after:%Y-%m-%d}")
-            except LookupError as error:
-                causes.append(f"{name}: {error}")
+        quotes = _all_quotes(names, *span)
+        own = {name: _CENTS.get(x.currency, x.currency) for name, x in quotes.items()}
+        if not currency and len(set(own.values())) > 1:
+            raise ValueError(
+                f"the prices are in several currencies ({', '.join(map(' in '.join, own.items()))})"
+                ': give currency="USD", or another, to convert them'
+            )
+        if currency in (None, "LOCAL"):
+            return pd.DataFrame({name: x.closes for name, x in quotes.items()}).sort_index()
+        pairs = {x: f"{x}{currency}=X" for x in own.values() if x != currency}
+        rates = _all_quotes(list(pairs.values()), *span)
     finally:
         debug.hide_exceptions = hidden
+    closes = {name: x.closes / 100 ** (x.currency in _CENTS) for name, x in quotes.items()}
+    for name in (x for x in names if own[x] in pairs):
+        rate, week = rates[pairs[own[name]]].closes, pd.Timedelta(days=7)
+        closes[name] *= rate.reindex(closes[name].index, method="ffill", tolerance=week)
+    return pd.DataFrame(closes).sort_index().dropna(how="all")
+
+
+def _all_quotes(names: list[str], start: str, end: str) -> dict[str, _Quotes]:
+    quotes, causes = {}, []
+    for name in names:
+        try:
+            quotes[name] = _quotes(name, start, end)
+        except LookupError as error:
+            causes.append(f"{name}: {error}")
     if causes:
         raise DownloadError("; ".join(causes))
-    return pd.DataFrame(closes).sort_index()
+    return quotes
 
 
-def _closes(name: str, start: str, end: str) -> "pd.Series[float]":
+def _lasting_cause(error: Exception) -> str | None:
+    """None if another attempt may succeed."""
+    from yfinance import exceptions
+
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, exceptions.YFTzMissingError) or status == 404:
+        return "Yahoo knows no such ticker"
+    if isinstance(error, exceptions.YFTickerMissingError) and not _PASSING.search(error.rationale):
+        return str(error.rationale)
+    return None
+
+
+def _quotes(name: str, start: str, end: str) -> _Quotes:
     """A LookupError is this ticker's own. A DownloadError would meet the others too."""
     from yfinance import Ticker, exceptions
+    from yfinance.data import YfData
 
     for wait in (*_WAITS, None):
         try:
-            closes = Ticker(name).history(start=start, end=end, auto_adjust=True)["Close"].dropna()
+            closes = (ticker := Ticker(name)).history(start=start, end=end, auto_adjust=True)[
+                "Close"
+            ]
+            about = ticker.get_history_metadata()
             break
-        except exceptions.YFTzMissingError:
-            raise LookupError("Yahoo knows no such ticker") from None
-        except exceptions.YFTickerMissingError as error:
-            raise LookupError(error.rationale) from None
         except (OSError, ValueError, exceptions.YFException) as error:
-            if getattr(getattr(error, "response", None), "status_code", None) == 404:
-                raise LookupError("Yahoo knows no such ticker") from None
+            YfData.cache_get.cache_clear()  # which keeps a failed reply like any other
+            if cause := _lasting_cause(error):
+                raise LookupError(cause) from None
             if wait is None:
                 cause = f"{type(error).__name__}: {error}"
                 raise DownloadError(f"{name}, after {len(_WAITS) + 1} attempts: {cause}") from error
             time.sleep(wait)
+    closes = _finished(closes.dropna(), about.get("currentTradingPeriod", {}).get("regular", {}))
     if closes.empty:
         raise LookupError(f"Yahoo has no close from {start} to before {end}")
+    return _Quotes(closes, about.get("currency") or "no known currency")
+
+
+def _finished(closes: Any, session: dict[str, Any]) -> Any:
+    """By date, without a price that is still live. The closes are in their exchange's time zone."""
+    now, end = pd.Timestamp.now(closes.index.tz), session.get("end")
+    is_over = isinstance(end, pd.Timestamp) and end.date() == now.date() and now > end + _SETTLING
     closes.index = closes.index.tz_localize(None).normalize().as_unit("s").rename("Date")
-    return closes  # type: ignore[no-any-return]
+    closes = closes.groupby(level=0).last()
+    return closes[closes.index < pd.Timestamp(now.date()) + pd.Timedelta(days=int(is_over))]

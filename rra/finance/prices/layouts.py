@@ -1,39 +1,20 @@
-"""Finds the table in a grid, and in it each asset's closing prices."""
+"""Finds in a table each asset's closing prices, or its returns."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rra.finance.prices.cells import OPENING_LINES
-from rra.finance.prices.dates import is_a_count, looks_like_a_date
-from rra.finance.prices.numbers import Array, is_a_number
+from rra.finance.prices import structure, words
+from rra.finance.prices.numbers import Array, is_a_number, numbers_in
+from rra.finance.prices.tables import Table
+from rra.finance.prices.words import word
 
-_ADJUSTED = ["adjclose", "adjustedclose", "closeadj", "adjusted", "adjprice", "adjustedprice"]
-_CLOSES = ["close", "closelast", "closeprice", "closingprice", "pxlast", "lastprice", "schlusskurs"]
-_CLOSES += ["zuletzt", "clôture", "dernier", "cierre", "último"]
-_ALSO_TICKERS = ["price", "last", "nav", "value", "prc"]
-_PRICES = [*_ADJUSTED, *_CLOSES, *_ALSO_TICKERS]  # the best first
-_BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividends"}
-_NOTES = {"comment", "comments", "currency", "notes", "remarks", "source", "weekday"}
-_NOTES |= {"bemerkung", "bemerkungen", "kommentar", "währung", "quelle", "wochentag"}
-_NOTES |= {"commentaire", "remarques", "devise", "comentarios", "notas", "moneda"}
-_ASSETS = ["ticker", "symbol", "isin", "asset", "instrument", "security", "code", "permno", "name"]
-_DATES = {
-    "date",
-    "dates",
-    "datum",
-    "fecha",
-    "data",
-    "day",
-    "time",
-    "timestamp",
-    "datetime",
-    "month",
-}
+_MOST_FIELDS, _SAMPLED_LINES = 100, 500
 
 
 class Column(NamedTuple):
@@ -42,102 +23,79 @@ class Column(NamedTuple):
     field: str
 
 
-def _word(text: str) -> str:
-    return re.sub(r"[\W_]", "", text).lower()
-
-
-def _has_a_number(lines: pd.DataFrame) -> Array:
-    cells = pd.Series(lines.to_numpy().ravel(), dtype=str)
-    return np.asarray(is_a_number(cells).reshape(lines.shape).any(axis=1))
-
-
-def _date_column(opening: pd.DataFrame) -> tuple[int, "pd.Series[bool]"]:
-    """Its label, and which of the opening lines have a date in it."""
-    dated, named = opening.map(looks_like_a_date), opening.map(_word).isin(_DATES).any()
-    dated.loc[:, named] |= opening.loc[:, named].map(is_a_count)
-    if not dated.any(axis=None):
-        raise ValueError("it holds no column of dates, and so no prices")
-    counts = dated.sum()
-    candidates = counts >= counts.max() / 2
-    label = int((candidates & named if (candidates & named).any() else candidates).idxmax())
-    if counts.max() == 1 and dated.sum(axis=1).max() > 2:
-        raise ValueError("its dates run along a line: they must run down a column")
-    return label, dated[label]
-
-
-def _split(cells: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, int]:
-    """The lines down to the header's last, those of the table, and the label of the dates."""
-    opening = cells.head(OPENING_LINES)
-    label, dated = _date_column(opening)
-    named = opening.index[opening[label].map(_word).isin(_DATES)]
-    priced = _has_a_number(opening.drop(columns=label))
-    first = (dated & priced if (dated & priced).any() else dated).idxmax()
-    above = (
-        named[named < first]
-        if (named < first).any()
-        else opening.index[(opening.index < first) & ~dated]
-    )
-    if not len(above):
-        raise ValueError(f"line {first} has prices, with no header above it to name them")
-    head, body = cells.loc[: above[-1]], cells.loc[above[-1] + 1 :]
-    # A line of units, a note or the header again is dropped. A bad date beside a number is not.
-    odd = body[~body[label].str.contains(r"\d") | (body != "").sum(axis=1).eq(1)]
-    priced = _has_a_number(odd.drop(columns=label))
-    return head, body.drop(index=odd.index[~priced | odd.eq(head.iloc[-1]).all(axis=1)]), label
-
-
 def _two_levels(head: pd.DataFrame, label: int) -> list[Column] | None:
-    """A line of fields and one of tickers, in either order, as yfinance writes them."""
+    """A line of fields and one of tickers, in either order, as yfinance and terminals write."""
     values = head.drop(columns=label)
-    lines = values.index[(values != "").any(axis=1)][-2:]
-    if len(lines) < 2:
-        return None
-    for fields, tickers in (lines, lines[::-1]):
-        words, names = (
-            values.loc[x].replace("", np.nan).ffill().fillna("") for x in (fields, tickers)
-        )
-        is_marked = _word(str(head.loc[tickers, label])) in _ASSETS or words.duplicated().any()
-        if words.map(_word).isin(_PRICES).any() and is_marked and names.iloc[0]:
-            return [Column(x, names[x], _word(words[x])) for x in values.columns]
+    lines = values.loc[values.index[(values != "").any(axis=1)][-3:]]
+    lines = lines.replace("", np.nan).ffill(axis=1).fillna("")
+    has_fields = lines.map(word).isin([*words.PRICES, *words.RETURNS]).any(axis=1)
+    pairs = sorted(permutations(lines.index[::-1], 2), key=lambda x: bool(has_fields[x[1]]))
+    for fields, tickers in (x for x in pairs if has_fields[x[0]]):
+        found, names = lines.loc[fields].map(word), lines.loc[tickers]
+        is_marked = word(str(head.loc[tickers, label])) in words.ASSETS or found.duplicated().any()
+        if is_marked and names.iloc[0]:
+            return [Column(x, names[x], found[x]) for x in values.columns]
     return None
 
 
 def _joined_names(names: "pd.Series[str]") -> list[Column] | None:
     """Such as AAA.Close, or Volume_AAA."""
-    field = r"(?P<field>(?:adj(?:usted)?[ ._]?)?close|adjusted|open|high|low|volume)"
+    field = r"(?P<field>(?:adj(?:usted)?[ ._]?)?close|adjusted|open|high|low|volume|price|return)"
     for form in (rf"(?P<asset>.+?)[ ._-]+{field}", rf"{field}[ ._-]+(?P<asset>.+)"):
         found = [re.fullmatch(form, name, re.IGNORECASE) for name in names]
-        if all(found) and not names.map(_word).isin(_PRICES).any():
+        if all(found) and not names.map(word).isin([*words.PRICES, *words.RETURNS]).any():
             return [
-                Column(x, y["asset"], _word(y["field"]))
+                Column(x, y["asset"], word(y["field"]))
                 for x, y in zip(names.index, found, strict=True)
                 if y
             ]
     return None
 
 
-def _are_fields(words: "pd.Series[str]") -> bool:
+def _are_fields(found: "pd.Series[str]", wanted: Sequence[str]) -> bool:
     """Of one asset, and not the names of several: LOW and OPEN are tickers too."""
-    besides, prices = words.isin(_BESIDES).sum(), words[words.isin(_PRICES)]
-    is_sure = not prices.isin(_ALSO_TICKERS).all() or len(prices) == len(words)
+    besides, prices = found.isin(words.BESIDES).sum(), found[found.isin([*words.PRICES, *wanted])]
+    is_sure = not prices.isin(words.ALSO_TICKERS).all() or len(prices) == len(found)
     return bool(is_sure or (besides and len(prices)) or besides > 2)
 
 
-def _ticker_column(names: "pd.Series[str]", body: pd.DataFrame) -> Any:
+def _ticker_column(names: "pd.Series[str]", table: Table) -> Any:
     """Where the table has a line for each asset and date."""
-    words = names.map(_word)
-    for label in (x for word in _ASSETS for x in words.index[words == word]):
-        if words.isin(_PRICES).any() or not is_a_number(body[label]).any():
+    found, body, times = names.map(word), table.body, table.times.universal
+    for label in (x for each in words.ASSETS for x in found.index[found == each]):
+        if found.isin([*words.PRICES, *words.RETURNS]).any() or not is_a_number(body[label]).any():
+            return label
+    for label in names.index[:_MOST_FIELDS] if times.nunique() <= len(times) / 1.5 else ():
+        texts = body[label]
+        is_code = not texts.str.fullmatch(r"[-+]?\d*[.,]\d+|").any()
+        repeats = is_code and len(names) > 1 and 1 < texts.nunique() <= len(texts) / 1.5
+        if repeats and not pd.MultiIndex.from_arrays([times, texts]).has_duplicates:
             return label
     return None
 
 
-def _headings(head: pd.DataFrame, body: pd.DataFrame, label: int) -> "pd.Series[str]":
+def _assets(names: "pd.Series[str]", body: pd.DataFrame, key: Any) -> "pd.Series[str]":
+    """Each line's. CRSP's number outlasts a change of ticker, and tells two uses of one apart."""
+    tickers: pd.Series[str] = body[key]
+    for numbers in (body[x] for x in names.index[names.map(word) == "permno"] if x != key):
+        first = tickers.mask(tickers == "").groupby(numbers, sort=False).first()
+        first = first.fillna(first.index.to_series())
+        tickers = numbers.map(first.where(~first.duplicated(), first + " " + first.index))
+    if (tickers == "").any():
+        raise ValueError(f"line {(tickers == '').idxmax()}: the ticker is missing")
+    return tickers
+
+
+def _headings(table: Table) -> "pd.Series[str]":
     """Of the columns but the dates'. One with no heading before those is a row number."""
-    names = pd.Series(head.iloc[-1]).drop(label)
+    body, label, header = table.body, table.label, table.header
+    if header is None:
+        labels = body.columns.drop([label])
+        return pd.Series([str(int(x) + 1) for x in labels], labels, dtype=str)
+    names = pd.Series(table.head.loc[header]).drop(label)
     for each in names.index[(names == "") & (names.index > label)]:
         for line, text in body[each][body[each] != ""][:1].items():
-            raise ValueError(f"line {line}: {text!r} is under no heading of line {head.index[-1]}")
+            raise ValueError(f"line {line}: {text!r} is under no heading of line {header}")
     return names[names != ""]
 
 
@@ -152,43 +110,122 @@ def _best(columns: list[Column], body: pd.DataFrame, wanted: Sequence[str]) -> l
         best.setdefault(each.asset, each)
     for asset in (x.asset for x in columns if x.asset not in best):
         fields = [x.field for x in columns if x.asset == asset]
-        sought = "close" if wanted is _PRICES else wanted[0]
+        sought = "close" if wanted is words.PRICES else "return" if wanted[1:] else wanted[0]
         raise ValueError(f"{asset} has no {sought} among {fields}: choose one with column=")
     if not best:
         raise ValueError("there is no column of prices")
     return [best[asset] for asset in dict.fromkeys(x.asset for x in columns)]
 
 
-def records_of(
-    cells: pd.DataFrame, name: str, column: str | None
-) -> tuple["pd.Series[str]", pd.DataFrame]:
-    """The text of each line's date; and a line, an asset and a text for each price.
+class _Layout:
+    """Which columns of a table hold which asset's field."""
 
-    `name` is the asset's, where the file has one and does not say which.
+    def __init__(self, table: Table, name: str, kind: str, chosen: bool, finds_bars: bool) -> None:
+        """`name` is the asset's, where the file does not say. The user has `chosen` the field."""
+        self._table, self._kind, self._finds_bars = table, kind, finds_bars and kind != "returns"
+        self.wanted = words.RETURNS if kind == "returns" else words.PRICES
+        self.assets: pd.Series[str] | None = None
+        """Each line's, where a column says."""
+        self.columns = _two_levels(table.head, table.label) or self._one_level(name, chosen)
+
+    def sample(self, labels: Sequence[Any]) -> Array:
+        """The numbers of one asset's first lines, by ascending time."""
+        times = self._table.times.universal.to_series(index=self._table.body.index)
+        if self.assets is not None:
+            times = times[self.assets == self.assets.mode()[0]]
+        lines = times.drop_duplicates().sort_values().index[:_SAMPLED_LINES]
+        return numbers_in(self._table.body.loc[lines, list(labels)])
+
+    def _one_level(self, name: str, chosen: bool) -> list[Column]:
+        names = _headings(self._table)
+        if (key := _ticker_column(names, self._table)) is not None:
+            self.assets, names = _assets(names, self._table.body, key), names.drop(key)
+        found = names.map(word)
+        if joined := _joined_names(names):
+            return joined
+        fields = [Column(x, name, found[x]) for x in names.index]
+        if chosen or (found.isin(self.wanted).any() and _are_fields(found, self.wanted)):
+            return fields
+        if self._finds_bars and (close := self._close_by_structure(names)) is not None:
+            return [x._replace(field="close") if x.label == close else x for x in fields]
+        if _are_fields(found, self.wanted) or (key is not None and len(names) > 1):
+            return fields
+        if self._table.header is None and len(names) > 1:
+            raise ValueError(
+                "no header names its columns: add one, or give the number of the prices' as column="
+            )
+        if self._table.head[self._table.label].map(word).isin(found).any():
+            raise ValueError("it has several columns of dates: give each table a file of its own")
+        names = names if self._table.header else pd.Series(name, names.index)
+        return [Column(x, names[x], self.wanted[0]) for x in names.index]
+
+    def _close_by_structure(self, names: "pd.Series[str]") -> Any:
+        """Its label, where the columns are one asset's bars, or its prices and returns."""
+        if not 1 < len(names) <= _MOST_FIELDS:
+            return None
+        numbers = self.sample(list(names.index))
+        found = np.flatnonzero(~np.isnan(numbers).all(axis=0))
+        numbers, labels = numbers[:, found], names.index[found]
+        if bars := structure.bars_in(numbers):
+            close = structure.close_in(numbers, bars)
+            return None if close is None else labels[close]
+        if len(labels) > 3 and (numbers[:, :4] == numbers[:, :1]).all() and len(labels) < 7:
+            return labels[3]  # bars of one price a day
+        if len(labels) == 2 and len(numbers) > 2:
+            for price in (0, 1):
+                if structure.returns_among(numbers[:, price], numbers[:, [1 - price]]):
+                    return labels[price]
+        return None
+
+    def returns_beside(self, close: Column) -> Array | None:
+        """Each line's, as a fraction, where another field has them."""
+        fields = [x for x in self.columns if x.asset == close.asset and x != close]
+        fields = [x for x in fields if x.field not in ("open", "high", "low", "volume")]
+        if not fields or close.field in words.ADJUSTED:
+            return None
+        body, named = self._table.body, [x for x in fields if x.field in words.FRACTIONS]
+        found: tuple[int, float] | None = fields.index(named[0]) if named else 0, 1.0
+        if not named:
+            numbers = self.sample([x.label for x in (close, *fields)])
+            found = structure.returns_among(np.abs(numbers[:, 0]), numbers[:, 1:])
+        if not found:
+            return None
+        returns = numbers_in(body[[fields[found[0]].label]])[:, 0]
+        returns = np.where(returns > -66, returns * found[1], np.nan)  # the rest mark a gap
+        for last in (numbers_in(body[[x.label]])[:, 0] for x in fields if x.field == "dlret"):
+            returns = np.where(last >= -1, (1 + np.nan_to_num(returns)) * (1 + last) - 1, returns)
+        return returns
+
+    def texts_of(self, close: Column) -> "pd.Series[str]":
+        """Empty where a whole bar is 0, which is how a day without trading is often written."""
+        body, labels = self._table.body, [x.label for x in self.columns if x.asset == close.asset]
+        texts: pd.Series[str] = body[close.label]
+        if len(labels) > 3 and self._kind == "prices":
+            zeros = body.loc[texts.str.fullmatch(r"0[.,]?0*"), labels]
+            idle = (numbers_in(zeros) == 0).sum(axis=1) > 3
+            texts = texts.mask(texts.index.isin(zeros.index[idle]), "")
+        return texts.str.lstrip("-") if close.field in words.MIDPOINTS else texts
+
+
+def records_of(
+    table: Table, name: str, column: str | None, kind: str, finds_bars: bool
+) -> pd.DataFrame:
+    """A "line", an "asset" and a "text" for each value, and for a price any "return" beside it.
+
+    `name` is the asset's, where the file has one and does not say which. `kind` is "prices",
+    "features" or "returns".
     """
-    head, body, label = _split(cells)
-    if body.empty:
-        raise ValueError("it holds no prices")
-    notes = head.columns[head.map(_word).isin(_NOTES).any()].drop([label], errors="ignore").tolist()
-    notes = [x for x in notes if not is_a_number(body[x]).any()]
-    cells, head, body = (each.drop(columns=notes) for each in (cells, head, body))
-    key, columns = None, _two_levels(cells.loc[: body.index[0] - 1], label)
-    if not columns:
-        names = _headings(head, body, label)
-        key = _ticker_column(names, body)
-        names = names[names.index != key]
-        words, columns = names.map(_word), _joined_names(names)
-        if not columns and (column or _are_fields(words) or (key is not None and len(names) > 1)):
-            columns = [Column(x, name, words[x]) for x in names.index]
-        columns = columns or [Column(x, names[x], "close") for x in names.index]
+    has_notes = table.head.map(word).isin(words.NOTES).any().drop(table.label)
+    notes = [x for x in has_notes.index[has_notes] if not is_a_number(table.body[x]).any()]
+    table = table._replace(head=table.head.drop(columns=notes), body=table.body.drop(columns=notes))
+    layout, parts = _Layout(table, name, kind, column is not None, finds_bars), []
     try:
-        best = _best(columns, body, _PRICES if column is None else [_word(column)])
+        best = _best(layout.columns, table.body, [word(str(column))] if column else layout.wanted)
     except ValueError as error:
-        raise ValueError(f"line {head.index[-1]}: {error}") from None
-    if key is not None and (body[key] == "").any():
-        raise ValueError(f"line {(body[key] == '').idxmax()}: the ticker is missing")
-    parts = (
-        {"line": body.index, "asset": x.asset if key is None else body[key], "text": body[x.label]}
-        for x in best
-    )
-    return body[label], pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+        raise ValueError(f"line {table.header or table.body.index[0]}: {error}") from None
+    for each in best:
+        asset = each.asset if layout.assets is None else layout.assets
+        part = {"line": table.body.index, "asset": asset, "text": layout.texts_of(each)}
+        returns = layout.returns_beside(each) if kind == "prices" and not column else None
+        parts.append(pd.DataFrame(part | {"return": np.nan if returns is None else returns}))
+    return pd.concat(parts, ignore_index=True)

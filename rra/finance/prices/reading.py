@@ -1,18 +1,35 @@
-"""Files of prices, as one table."""
+"""Files of prices or returns, as one table."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rra.finance.prices.cells import MOST_CELLS, grid_of
-from rra.finance.prices.dates import dates_of
+from rra.finance.prices import structure
+from rra.finance.prices.calendars import by_day, is_intraday, with_spellings_merged
+from rra.finance.prices.cells import MOST_CELLS, grid_of, name_of, require_no_errors
 from rra.finance.prices.layouts import records_of
-from rra.finance.prices.numbers import prices_of
+from rra.finance.prices.numbers import values_of
+from rra.finance.prices.returns import adjusted, as_fractions
+from rra.finance.prices.tables import table_of
 
 File = str | os.PathLike[str]
+
+_PERCENT = re.compile(r"(?<![\d ]) *%|\bper ?cent\b", re.IGNORECASE)  # but not "Top 10%"
+
+
+class _Options(NamedTuple):
+    column: str | None
+    date_order: str | None
+    decimal: str | None
+    sheet: str | None
+    encoding: str | None
+    finds_bars: bool = True
 
 
 def read_prices(
@@ -23,6 +40,7 @@ def read_prices(
     decimal: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    allow: str | Collection[str] = (),
 ) -> pd.DataFrame:
     """A float column for each asset, by ascending date. NaN marks a day on which it has no price.
 
@@ -30,13 +48,22 @@ def read_prices(
     date, or the fields of one asset. A ValueError names the file, the line and the cause.
 
     Args:
-        column: The field to take. By default the adjusted close, or else the close.
+        column: The field to take, or its number in a file with no header. By default the adjusted
+            close, or else the close, adjusted to any returns beside it.
         date_order: "day first", "month first" or "year first", where the dates leave it open.
         decimal: "." or ",", where the numbers leave it open.
         sheet: Where several sheets of a workbook hold dates.
         encoding: Of text that is neither Unicode nor Windows-1252, such as "cp1251".
+        allow: "bars" or "returns", for assets' prices that only look like those.
     """
-    return _read(files, False, column, date_order, decimal, sheet, encoding)
+    paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
+    checks = structure.allowed(allow)
+    records = _records(paths, options._replace(finds_bars="bars" not in checks), "prices")
+    _require_positive(records, paths)
+    prices = _joined(records, paths)
+    with _naming(paths):
+        structure.require_prices(prices, checks)
+    return prices
 
 
 def read_features(
@@ -49,56 +76,124 @@ def read_features(
     encoding: str | None = None,
 ) -> pd.DataFrame:
     """As `read_prices`, for series that may be 0 or negative, such as a rate or a spread."""
-    return _read(files, True, column, date_order, decimal, sheet, encoding)
+    paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
+    return _joined(_records(paths, options, "features"), paths)
 
 
-def _read(
+def read_returns(
     files: File | Iterable[File],
-    signed: bool,
-    column: str | None,
-    date_order: str | None,
-    decimal: str | None,
-    sheet: str | None,
-    encoding: str | None,
+    *,
+    unit: str | None = None,
+    column: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
+    """As `read_prices`, for simple returns, each dated by its period's end. It gives fractions.
+
+    Args:
+        unit: "fraction" or "percent". By default a file's % signs, its title or its sizes tell.
+    """
+    paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
+    records = _records(paths, options, "returns")
+    for number, own in records.groupby("file"):
+        table, places = _pivoted(own, paths, "written")
+        with _naming([paths[int(str(number))]]):
+            table = as_fractions(table, unit or own["unit"].iloc[0] or None)
+        records.loc[own.index, "value"] = table.to_numpy()[places] + 0 * own["value"]
+    return _joined(records, paths)
+
+
+def _paths(files: File | Iterable[File]) -> list[Path]:
     paths = [Path(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise ValueError("give at least one file")
-    tables = []
+    return paths
+
+
+@contextmanager
+def _naming(paths: Sequence[Path]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        named = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+        raise ValueError(f"{named}: {str(error).strip()}") from None
+
+
+def _records_in(path: Path, options: _Options, kind: str) -> pd.DataFrame:
+    grid = grid_of(path, options.sheet, options.encoding)
+    try:
+        table = table_of(grid.cells, options.date_order, alone=kind == "returns")
+        records = records_of(table, name_of(path), options.column, kind, options.finds_bars)
+    except ValueError:
+        require_no_errors(grid.cells)
+        raise
+    rows = table.body.index.searchsorted(records["line"].to_numpy())
+    records["written"], records["universal"] = (x[rows] for x in table.times)
+    if kind == "returns":
+        titles = " ".join(table.head.to_numpy().ravel())
+        in_percent = records["text"].str.contains("%").any() or re.search(_PERCENT, titles)
+        records["unit"] = "percent" if in_percent else ""
+    records["value"] = values_of(records, options.decimal, grid.has_point_decimals, kind)
+    counts = records.groupby("asset", sort=False)["value"].count()
+    for asset in counts.index[counts == 0][:1]:
+        raise ValueError(f"it holds no {kind[:-1].replace('feature', 'value')} of {asset}")
+    return records
+
+
+def _records(paths: list[Path], options: _Options, kind: str) -> pd.DataFrame:
+    """A row for each value, with its "file", "line", "asset", "text" and times."""
+    found = []
     for number, path in enumerate(paths):
-        try:
-            grid = grid_of(path, sheet, encoding)
-            dates, records = records_of(grid.cells, path.stem, column)
-            records["date"] = dates_of(dates, date_order)[
-                dates.index.searchsorted(records["line"].to_numpy())
-            ]
-            records["price"] = prices_of(records, decimal, grid.has_point_decimals, signed)
-            counts = records.groupby("asset", sort=False)["price"].count()
-            for asset in counts.index[counts == 0][:1]:
-                raise ValueError(f"it holds no price of {asset}")
-        except ValueError as error:
-            raise ValueError(f"{path}: {str(error).strip()}") from None
-        tables.append(records.drop(columns="text").assign(file=number))
-    return _joined(pd.concat(tables, ignore_index=True), paths)
+        with _naming([path]):
+            found.append(_records_in(path, options, kind).assign(file=number))
+    return pd.concat(found, ignore_index=True)
 
 
-def _joined(records: pd.DataFrame, paths: list[Path]) -> pd.DataFrame:
-    """A price may be repeated, in one file or in two, but not contradicted."""
-    assets = pd.Index(records["asset"].unique())
-    records = records.dropna()
-    rows, dates = pd.factorize(records["date"], sort=True)
+def _require_positive(records: pd.DataFrame, paths: list[Path]) -> None:
+    """An asset's prices may end in 0, which is a total loss."""
+    if not (records["value"] <= 0).any():
+        return
+    times = records["universal"].where(records["value"] > 0)
+    last = times.groupby(records["asset"]).transform("max")
+    faulty = (records["value"] < 0) | ((records["value"] == 0) & ~(records["universal"] > last))
+    for each in records[faulty].head(1).to_dict("records"):
+        own = records.loc[records["asset"] == each["asset"], "value"].to_numpy()
+        raise ValueError(
+            f"{paths[each['file']]}: line {each['line']}: {each['text'][:40]!r} for "
+            f"{each['asset']} is not a positive price; {structure.advice_on_signs(own)}"
+        )
+
+
+def _pivoted(records: pd.DataFrame, paths: list[Path], time: str) -> tuple[pd.DataFrame, Any]:
+    """The values by time and asset, and each record's place there. Two may not disagree."""
+    rows, dates = pd.factorize(records[time], sort=True)
+    columns, assets = pd.factorize(records["asset"])
     if len(dates) * len(assets) > MOST_CELLS:
         size = f"{len(dates):,} dates by {len(assets):,} assets"
         raise ValueError(f"a table of prices may have {MOST_CELLS:,} cells, not {size}")
-    columns, prices = assets.get_indexer(records["asset"]), records["price"].to_numpy()
-    table = np.full((len(dates), len(assets)), np.nan)
-    table[rows, columns] = prices
-    for index in np.flatnonzero(table[rows, columns] != prices)[:1]:
-        alike = records[(rows == rows[index]) & (columns == columns[index])]
-        one, other = alike.drop_duplicates("price").to_dict("records")[:2]
+    table, values = np.full((len(dates), len(assets)), np.nan), records["value"].to_numpy()
+    given = ~np.isnan(values)
+    table[rows[given], columns[given]] = values[given]
+    for index in np.flatnonzero(given & (table[rows, columns] != values))[:1]:
+        alike = records[given & (rows == rows[index]) & (columns == columns[index])]
+        one, other = alike.drop_duplicates("value").to_dict("records")[:2]
         raise ValueError(
-            f"{paths[other['file']]}: line {other['line']}: {other['asset']} is {other['price']} "
-            f"on {other['date']:%Y-%m-%d}, but {one['price']} in line {one['line']} of "
+            f"{paths[other['file']]}: line {other['line']}: {other['asset']} is {other['value']} "
+            f"on {other['written']:%Y-%m-%d}, but {one['value']} in line {one['line']} of "
             f"{paths[one['file']].name}; an asset has one price a day"
         )
-    return pd.DataFrame(table, pd.DatetimeIndex(dates, name="Date"), assets)
+    return pd.DataFrame(table, pd.DatetimeIndex(dates, name="Date"), assets), (rows, columns)
+
+
+def _joined(records: pd.DataFrame, paths: list[Path]) -> pd.DataFrame:
+    table, places = _pivoted(records, paths, "universal")
+    if not (intraday := is_intraday(table)) and not records["written"].equals(records["universal"]):
+        table, places = _pivoted(records, paths, "written")
+    if (given := records["return"].notna().to_numpy()).any():
+        returns = np.full(table.shape, np.nan)
+        returns[places[0][given], places[1][given]] = records["return"][given]
+        table = adjusted(table, pd.DataFrame(returns, table.index, table.columns))
+    table = with_spellings_merged(table.rename_axis(columns=None))
+    return table if intraday else by_day(table)

@@ -1,0 +1,158 @@
+"""Tells from a table's numbers alone what its columns are, whether it is a file's or a DataFrame.
+
+Each function takes floats [date, column], by ascending date, with NaN for a missing one.
+"""
+
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rra.finance.prices.numbers import Array
+from rra.settings.checks import one_of
+
+CHECKS = "bars", "returns", "stale"
+_AS_RETURNS = "give them as returns: read_returns, returns= or --returns"
+_SAMPLED_ROWS, _WIDEST_BAR, _MOST_MOVES_IN_A_BAR = 32, 0.3, 10
+_FEWEST_ROWS_FOR_MEMORY, _LEAST_MEMORY = 30, 0.25
+
+
+def allowed(allow: str | Collection[str]) -> set[str]:
+    """The checks that a user has turned off."""
+    return {one_of(x, CHECKS, "check") for x in ([allow] if isinstance(allow, str) else allow)}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A statistic of no numbers is NaN, and fails every comparison."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        yield
+
+
+def _typical(values: Array) -> Any:
+    return np.nanmedian(np.abs(values), axis=0)
+
+
+class Bars(NamedTuple):
+    """Places among the columns."""
+
+    high: int
+    low: int
+    inside: list[int]
+    """The open and the close, in no known order, and any others between the high and the low."""
+
+
+def _nearly_always(above: Array, below: Array) -> bool:
+    both = ~np.isnan(above + below)
+    return both.sum() > 1 and bool((above >= below)[both].mean() >= 0.98)
+
+
+def _bars_around(logs: Array, inner: int) -> Bars | None:
+    rows = np.flatnonzero(~np.isnan(logs[:, inner]))
+    sample = logs[rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]]
+    gaps, move = sample - sample[:, [inner]], np.abs(np.diff(logs[rows, inner])).mean()
+    reach = min(_MOST_MOVES_IN_A_BAR * move, _WIDEST_BAR)
+    near = np.flatnonzero((np.abs(gaps) <= reach).mean(axis=0) > 0.5)
+    near = near[(gaps[:, near] < 0).mean(axis=0) * (gaps[:, near] > 0).mean(axis=0) < 0.1]
+    near = near[np.argsort(np.nanmean(gaps[:, near], axis=0))]
+    others = [int(x) for x in near if x != inner]
+    high = next((x for x in others[::-1] if _nearly_always(logs[:, x], logs[:, inner])), None)
+    low = next((x for x in others if _nearly_always(logs[:, inner], logs[:, x])), None)
+    if high is None or low is None or high == low:
+        return None
+    inside = [
+        x
+        for x in range(logs.shape[1])
+        if x not in (high, low) and _nearly_always(logs[:, high], logs[:, x])
+        if _nearly_always(logs[:, x], logs[:, low])
+    ]
+    # Assets may keep their order too, but then each keeps its place between the others.
+    places = (logs[:, inside] - logs[:, [low]]) / (logs[:, [high]] - logs[:, [low]])
+    leaps = (_typical(np.diff(places, axis=0)) > 0.12).any()
+    return Bars(high, low, inside) if leaps and len(rows) > (1 if inside[1:] else 5) else None
+
+
+def bars_in(table: Array) -> Bars | None:
+    """One asset's high and low, which enclose its open and close tightly on every date."""
+    if table.shape[1] < 3:
+        return None
+    with _quietly():
+        logs = np.log(np.where(table > 0, table, np.nan))
+        return next(filter(None, (_bars_around(logs, x) for x in range(table.shape[1]))), None)
+
+
+def close_in(table: Array, bars: Bars) -> int | None:
+    """The column that the next open follows.
+
+    None if in doubt, or if another column moves as a price does: it may be the adjusted close, or
+    another asset.
+    """
+    if len(bars.inside) != 2:
+        return None
+    with _quietly():
+        logs = np.log(np.where(table > 0, table, np.nan))
+        one, other = bars.inside
+        gaps = {x: _typical(logs[1:, y] - logs[:-1, x]) for x, y in ((one, other), (other, one))}
+        close, opening = sorted(gaps, key=gaps.__getitem__)
+        others = np.delete(logs, [bars.high, bars.low, *bars.inside], axis=1)
+        pace = _typical(np.diff(others, axis=0)) / _typical(np.diff(logs[:, close]))
+        is_alone = not ((pace > 0.2) & (pace < 3)).any()
+        return close if gaps[close] < 0.6 * gaps[opening] and is_alone else None
+
+
+def returns_among(prices: Array, others: Array) -> tuple[int, float] | None:
+    """The column that holds the returns of the `prices` [date], and what makes them fractions.
+
+    Of two, it is the larger: the one with dividends.
+    """
+    with _quietly():
+        ratios = (prices[1:] / prices[:-1])[:, None]
+        simple, logs, steps = ratios - 1, np.log(ratios), np.diff(prices)[:, None]
+        meanings = simple, 100 * simple, logs, 100 * logs, steps
+        errors = np.array([_typical(others[1:] - x) / _typical(x) for x in meanings])
+        best = np.nan_to_num(errors, nan=np.inf).argmin(axis=0)
+        found = np.flatnonzero((best < 2) & (errors[:2].min(axis=0) < 0.25))
+        scales = 0.01 ** best[found]
+        means = np.nanmean(np.where(others > -50, others, np.nan)[:, found] * scales, axis=0)
+    return (int(found[means.argmax()]), float(scales[means.argmax()])) if len(found) else None
+
+
+def _has_no_memory(values: Array) -> bool:
+    """A price stays near its last value, and a return or a volume does not."""
+    values = values[values > 0]
+    if len(values) < _FEWEST_ROWS_FOR_MEMORY or values.std() < 1e-3 * values.mean():
+        return False
+    ranks = pd.Series(values).rank().to_numpy()
+    with _quietly():
+        return bool(np.corrcoef(ranks[1:], ranks[:-1])[0, 1] < _LEAST_MEMORY)
+
+
+def advice_on_signs(values: Array) -> str:
+    """For a column of prices that has one of 0 or less."""
+    values = values[~np.isnan(values)]
+    if (values < 0).mean() > 0.15 and np.median(np.abs(values)) < 20:
+        return f"these look like returns, so {_AS_RETURNS}"
+    return "leave a missing one empty"
+
+
+def require_prices(prices: pd.DataFrame, allow: Collection[str]) -> None:
+    """Refuses columns that are one asset's bars, or returns."""
+    table, names = prices.to_numpy(), prices.columns
+    if "bars" not in allow and (bars := bars_in(table)):
+        inside = " and ".join(str(names[x]) for x in bars.inside[:3])
+        raise ValueError(
+            f"{names[bars.high]} and {names[bars.low]} enclose {inside} as a high and a low do, so "
+            "these are one asset's bars. Keep only its close (column= for a file) or, if they are "
+            'separate assets, give allow="bars"'
+        )
+    for name, values in zip(names, table.T, strict=True) if "returns" not in allow else ():
+        if _has_no_memory(values):
+            raise ValueError(
+                f"the values of {name} do not follow from one date to the next, as prices do. If "
+                f"they are gross returns, take 1 off and {_AS_RETURNS}; if they are prices, give "
+                'allow="returns"'
+            )

@@ -1,0 +1,136 @@
+"""Finds the table in a grid of cells: its header, its lines, and each line's time."""
+
+import re
+import warnings
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rra.finance.prices.cells import OPENING_LINES
+from rra.finance.prices.dates import TIME, Times, is_a_count, looks_like_a_date, month_of, times_of
+from rra.finance.prices.numbers import Array, is_a_number
+from rra.finance.prices.words import DATES, DAYS, word
+
+_YEAR = r"(?:18|19|20)\d\d"
+_CLOCK = re.sub(r"\?P<\w+>", "?:", TIME)
+
+
+class Table(NamedTuple):
+    """The index of each part is the line's number, and the columns are numbered from 0."""
+
+    head: pd.DataFrame
+    """All the lines above the first price."""
+    header: int | None
+    """The one of them that names the columns, if any does."""
+    body: pd.DataFrame
+    label: int
+    """Of the column of dates."""
+    times: Times
+
+
+def _has_a_number(lines: pd.DataFrame) -> Array:
+    cells = pd.Series(lines.to_numpy().ravel(), dtype=str)
+    return np.asarray(is_a_number(cells).reshape(lines.shape).any(axis=1))
+
+
+def _with_parts_joined(cells: pd.DataFrame) -> pd.DataFrame:
+    """Where a year, a month and perhaps a day stand side by side, in that order or its reverse."""
+    opening = cells.head(OPENING_LINES)
+    labels = list(cells.columns[:6])
+    for run in (labels[::-1], labels):
+        for year, month, day in zip(run, run[1:], [*run[2:], None], strict=False):
+            dated = opening[year].str.fullmatch(_YEAR) & opening[month].map(month_of).notna()
+            if not dated.any() or not dated[dated.idxmax() :].mean() > 0.8:
+                continue
+            parts, days = [year, month], opening.loc[dated].get(day)
+            if days is not None and days.str.fullmatch(r"[0-2]?\d|3[01]").all():
+                is_named = opening[day].map(word).isin(DAYS).any()
+                is_needed = is_named or opening.loc[dated, parts].duplicated().any()
+                parts += [day] if day is not None and is_needed else []
+            lines, joined = cells[year].str.fullmatch(_YEAR), cells[year].copy()
+            numbers = cells.loc[lines, month].map(lambda x: str(month_of(x) or x))
+            joined[lines] += "-" + numbers + ("-" + cells.loc[lines, day] if parts[2:] else "")
+            return cells.drop(columns=parts).join(joined).sort_index(axis=1)
+    return cells
+
+
+def _counts(opening: pd.DataFrame) -> pd.DataFrame:
+    """The cells whose numbers stand for dates: under such a heading, or else in steady order."""
+    counts, named = opening.map(is_a_count), opening.map(word).isin(DATES).any()
+    for label in [] if (named & counts.any()).any() else counts.columns[counts.any()][:1]:
+        steps = np.diff(opening.loc[counts[label], label].astype(float).iloc[:3])
+        named[label] = label == opening.columns[0] and ((steps >= 0).all() or (steps <= 0).all())
+    return counts & named
+
+
+def _date_column(opening: pd.DataFrame) -> tuple[int, "pd.Series[bool]"]:
+    """Its label, and which of the opening lines have a date in it."""
+    dated, named = opening.map(looks_like_a_date), opening.map(word).isin(DATES).any()
+    counted = _counts(opening)
+    dated |= counted if dated.sum().max() < counted.sum().max() / 2 else counted & named
+    if not dated.any(axis=None):
+        raise ValueError("it holds no column of dates, and so no prices")
+    counts = dated.sum()
+    candidates = counts >= counts.max() / 2
+    label = int((candidates & named if (candidates & named).any() else candidates).idxmax())
+    if counts.max() == 1 and dated.sum(axis=1).max() > 2:
+        raise ValueError("its dates run along a line: they must run down a column")
+    return label, dated[label]
+
+
+def _first_section(body: pd.DataFrame, label: int, titles: pd.Index, alone: bool) -> pd.DataFrame:
+    """With the later ones that carry it on. Under a title, a file may hold yearly figures too.
+
+    If `alone`, one with the same dates is another table too; otherwise they have to agree.
+    """
+    edges = np.unique([0, *body.index.searchsorted(titles.to_numpy()), len(body)])
+    first, *others = (body.iloc[start:end] for start, end in pairwise(edges))
+    kept = [first]
+    for each in others:
+        if each[label].str.fullmatch(_YEAR).all():
+            continue
+        if alone and each[label].isin(first[label]).all():
+            message = f"only the first table is read, and not that from line {each.index[0]} on"
+            warnings.warn(message, stacklevel=1)
+            break
+        kept.append(each)
+    return pd.concat(kept)
+
+
+def _with_times_joined(head: pd.DataFrame, body: pd.DataFrame, label: int) -> pd.DataFrame:
+    """Where the time of day has a column of its own."""
+    opening = body.head(OPENING_LINES)
+    for other in body.columns[:6].drop([label], errors="ignore"):
+        times = body[other]
+        if head[other].map(word).eq("time").any() and opening[other].str.fullmatch(r"\d{6}").all():
+            times = times.str[:2] + ":" + times.str[2:4] + ":" + times.str[4:]
+        if times.head(OPENING_LINES).str.fullmatch(_CLOCK, case=False).all():
+            body = body.drop(columns=other)
+            body[label] = (body[label] + " " + times).str.strip()
+            break
+    return body
+
+
+def table_of(cells: pd.DataFrame, date_order: str | None, alone: bool) -> Table:
+    """If `alone`, a later table on the same dates is left out."""
+    if not cells.head(OPENING_LINES).map(looks_like_a_date).sum().max() > 2:
+        cells = _with_parts_joined(cells)
+    opening = cells.head(OPENING_LINES)
+    label, dated = _date_column(opening)
+    named = opening.index[opening[label].map(word).isin(DATES)]
+    priced = _has_a_number(opening.drop(columns=label))
+    first = (dated & priced if (dated & priced).any() else dated).idxmax()
+    above = named if (named < first).any() else opening.index[~dated]
+    header = int(above[above < first][-1]) if (above < first).any() else None
+    body = cells.loc[(header or 0) + 1 :]
+    # A line of units, a note or the header again is dropped. A bad date beside a number is not.
+    odd = body[~body[label].str.contains(r"\d") | (body != "").sum(axis=1).eq(1)]
+    again = odd.eq(cells.loc[header]).all(axis=1) if header else False
+    skipped = odd.index[~_has_a_number(odd.drop(columns=label)) | again]
+    if (body := body.drop(index=skipped)).empty:
+        raise ValueError("it holds no prices")
+    head = cells.loc[: body.index[0] - 1]
+    body = _with_times_joined(head, _first_section(body, label, skipped, alone), label)
+    return Table(head[body.columns], header, body, label, times_of(body[label], date_order))

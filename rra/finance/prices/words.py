@@ -1,0 +1,28 @@
+"""Headings that say what a column holds. Where none is known, its numbers have to tell."""
+
+import re
+
+ADJUSTED = ["adjclose", "adjustedclose", "closeadj", "adjusted", "adjprice", "adjustedprice"]
+ADJUSTED += ["totreturnindexgrossdvds", "調整後終値"]
+_CLOSES = ["close", "closelast", "closeprice", "closingprice", "pxlast", "lastprice", "schlusskurs"]
+_CLOSES += ["zuletzt", "clôture", "dernier", "cierre", "último", "收盘价", "收盘", "終値", "종가"]
+ALSO_TICKERS = ["price", "last", "nav", "value", "prc"]
+MIDPOINTS = ["prc", "dlyprc", "mthprc"]
+"""CRSP's prices, which are negative where they are the middle of the bid and the ask."""
+PRICES = [*ADJUSTED, *_CLOSES, *MIDPOINTS[1:], *ALSO_TICKERS]
+"""The best first."""
+FRACTIONS = ["ret", "dlyret", "mthret"]
+"""CRSP's returns."""
+RETURNS = [*FRACTIONS, "totalreturn", "return", "returns", "retx", "dailyreturn", "monthlyreturn"]
+BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividend", "dividends", *RETURNS}
+NOTES = {"comment", "comments", "currency", "notes", "remarks", "source", "weekday"}
+NOTES |= {"bemerkung", "bemerkungen", "kommentar", "währung", "quelle", "wochentag"}
+NOTES |= {"commentaire", "remarques", "devise", "comentarios", "notas", "moneda"}
+ASSETS = ["ticker", "symbol", "isin", "asset", "instrument", "security", "code", "permno", "name"]
+DATES = {"date", "dates", "datum", "fecha", "data", "day", "time", "timestamp", "datetime", "month"}
+DAYS = {"day", "tag", "jour", "dia", "día", "giorno", "日"}
+
+
+def word(text: str) -> str:
+    """Without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", text).lower()
