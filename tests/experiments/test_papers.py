@@ -16,6 +16,7 @@ from rra.experiments.options import Options
 from rra.experiments.run import Run
 from rra.experiments.sweep import read_sweep
 from rra.experiments.training import train
+from rra.storage.files import claimed
 from rra.finance.prices import download
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -45,8 +46,9 @@ def test_a_sweep_starts(path, tmp_path):
             settings = settings | {"learning_starts": 280, "calibration_updates": 2}
             settings |= {"gradient_steps": 1, "buffer_size": 1000, "compiled": False}
         plan = replace(trial, steps=300, episodes=1, evaluations=0, settings=settings)
-        with (run := Run(tmp_path / plan.key, plan)).held():
-            result = train(run, agent := run.agent(), Options())
+        run = Run(tmp_path / plan.key, plan)
+        with claimed(run.folder), run.agent() as agent:
+            result = train(run, agent, Options())
         assert agent.steps >= 300
         assert np.isfinite([result["value"], *result["scores"].values()]).all()
 
