@@ -67,7 +67,10 @@ def _from_text(contents: bytes, encoding: str | None) -> Grid:
 
     def fitness(separator: str) -> tuple[int, int]:
         split = [row for row in rows(separator) if len(row) > 1]
-        dated = sum(any(looks_like_a_date(x.strip()) for x in row) for row in split)
+        dated = sum(
+            row[0].strip().isdigit() or any(looks_like_a_date(x.strip()) for x in row)
+            for row in split
+        )
         return dated, len(split) * (not dated and separator != " ")
 
     separator = max(_SEPARATORS, key=fitness)

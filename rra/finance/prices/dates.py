@@ -132,20 +132,23 @@ def times_of(texts: "pd.Series[str]", date_order: str | None) -> Times:
     """The order of day and month is the one that fits every line. The index is the line."""
     if date_order not in (None, *_ORDERS):
         raise ValueError(f"date_order must be one of {list(_ORDERS)}, not {date_order!r}")
-    codes, distinct = pd.factorize(texts)
-    parts = [_parts(text) or {} for text in distinct]
-    if distinct.str.fullmatch(_YEAR_AND_MONTH).mean() > 0.5:
-        parts = [{"year": x[:4], "month": x[4:]} if len(x) == 6 else {} for x in distinct]
-    elif all(map(is_a_count, distinct)) and sum(map(bool, parts)) < len(parts) / 2:
-        if (distinct.str.len() == 6).all():
-            raise ValueError(f"line {texts.index[0]}: write the year of {distinct[0]!r} in full")
-        return Times(*[_counted(distinct)[codes]] * 2)
-    orders = [date_order] if date_order else _ORDERS
-    readings = {order: [_day(each, order) for each in parts] for order in orders}
+    codes, distinct = pd.factorize(texts.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True))
 
     def place(index: int) -> str:
         return f"line {texts.index[codes == index][0]}: {distinct[index]!r}"
 
+    parts = [_parts(text) or {} for text in distinct]
+    if distinct.str.fullmatch(_YEAR_AND_MONTH).mean() > 0.5:
+        parts = [{"year": x[:4], "month": x[4:]} if len(x) == 6 else {} for x in distinct]
+    elif (counts := np.array([is_a_count(x) for x in distinct])).sum() > 2 * sum(map(bool, parts)):
+        for index in np.flatnonzero(~counts)[:1]:
+            raise ValueError(f"{place(index)} is not a date")
+        times = _counted(distinct)
+        if times.year.isin([1969, 1970]).all() and times.second.any():  # as 230313 would come out
+            raise ValueError(f"{place(0)} is not a date: write its year in full")
+        return Times(times[codes], times[codes])
+    orders = [date_order] if date_order else _ORDERS
+    readings = {order: [_day(each, order) for each in parts] for order in orders}
     whole = {order: found for order, found in readings.items() if None not in found}
     if not whole:
         order = min(readings, key=lambda x: readings[x].count(None))

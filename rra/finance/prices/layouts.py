@@ -154,7 +154,7 @@ class _Layout:
             raise ValueError(
                 "no header names its columns: add one, or give the number of the prices' as column="
             )
-        if self._table.head[self._table.label].map(word).isin(found).any():
+        if self._table.head[self._table.label].map(word).isin(found[found != ""]).any():
             raise ValueError("it has several columns of dates: give each table a file of its own")
         names = names if self._table.header else pd.Series(name, names.index)
         return [Column(x, names[x], self.wanted[0]) for x in names.index]

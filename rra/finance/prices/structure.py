@@ -73,7 +73,7 @@ def _bars_around(logs: Array, inner: int) -> Bars | None:
     # Assets may keep their order too, but then each keeps its place between the others.
     places = (logs[:, inside] - logs[:, [low]]) / (logs[:, [high]] - logs[:, [low]])
     leaps = (_typical(np.diff(places, axis=0)) > 0.12).any()
-    return Bars(high, low, inside) if leaps and len(rows) > (1 if inside[1:] else 5) else None
+    return Bars(high, low, inside) if leaps and len(rows) > (1 if inside[1:] else 4) else None
 
 
 def bars_in(table: Array) -> Bars | None:

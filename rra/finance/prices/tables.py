@@ -3,7 +3,7 @@
 import re
 import warnings
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,21 +37,22 @@ def _has_a_number(lines: pd.DataFrame) -> Array:
 
 def _with_parts_joined(cells: pd.DataFrame) -> pd.DataFrame:
     """Where a year, a month and perhaps a day stand side by side, in that order or its reverse."""
-    opening = cells.head(OPENING_LINES)
-    labels = list(cells.columns[:6])
+    whole = cells.iloc[:, :6].replace(r"^(\d+)\.0+$", r"\1", regex=True)
+    opening = whole.head(OPENING_LINES)
+    labels = list(whole.columns)
     for run in (labels[::-1], labels):
         for year, month, day in zip(run, run[1:], [*run[2:], None], strict=False):
             dated = opening[year].str.fullmatch(_YEAR) & opening[month].map(month_of).notna()
-            if not dated.any() or not dated[dated.idxmax() :].mean() > 0.8:
+            if not dated.any() or not dated[dated.idxmax() :].mean() > 0.6:
                 continue
             parts, days = [year, month], opening.loc[dated].get(day)
             if days is not None and days.str.fullmatch(r"[0-2]?\d|3[01]").all():
                 is_named = opening[day].map(word).isin(DAYS).any()
                 is_needed = is_named or opening.loc[dated, parts].duplicated().any()
                 parts += [day] if day is not None and is_needed else []
-            lines, joined = cells[year].str.fullmatch(_YEAR), cells[year].copy()
-            numbers = cells.loc[lines, month].map(lambda x: str(month_of(x) or x))
-            joined[lines] += "-" + numbers + ("-" + cells.loc[lines, day] if parts[2:] else "")
+            lines, joined = whole[year].str.fullmatch(_YEAR), whole[year].copy()
+            numbers = whole.loc[lines, month].map(lambda x: str(month_of(x) or x))
+            joined[lines] += "-" + numbers + ("-" + whole.loc[lines, day] if parts[2:] else "")
             return cells.drop(columns=parts).join(joined).sort_index(axis=1)
     return cells
 
@@ -69,7 +70,8 @@ def _date_column(opening: pd.DataFrame) -> tuple[int, "pd.Series[bool]"]:
     """Its label, and which of the opening lines have a date in it."""
     dated, named = opening.map(looks_like_a_date), opening.map(word).isin(DATES).any()
     counted = _counts(opening)
-    dated |= counted if dated.sum().max() < counted.sum().max() / 2 else counted & named
+    is_counted = dated.sum().max() < counted.sum().max()  # then the others are a title's
+    dated = counted if is_counted else dated | (counted & named)
     if not dated.any(axis=None):
         raise ValueError("it holds no column of dates, and so no prices")
     counts = dated.sum()
@@ -113,18 +115,29 @@ def _with_times_joined(head: pd.DataFrame, body: pd.DataFrame, label: int) -> pd
     return body
 
 
+def _header(opening: pd.DataFrame, label: int, dated: "pd.Series[bool]", first: Any) -> int | None:
+    """The line that names the columns, above the `first` line of prices."""
+    above = opening[(opening.index < first) & ~dated]
+    if len(named := above.index[above[label].map(word).isin(DATES)]):
+        return int(named[-1])
+    filled, wanted = (above != "").sum(axis=1), (opening.loc[first] != "").sum()
+    if above.empty or filled.iloc[-1] < min(wanted - 1, 3):
+        return None  # or only a title
+    has_units = len(above) > 1 and not above[label].iloc[-1] and filled.iloc[-2] >= wanted
+    return int(above.index[-2 if has_units else -1])
+
+
 def table_of(cells: pd.DataFrame, date_order: str | None, alone: bool) -> Table:
     """If `alone`, a later table on the same dates is left out."""
     if not cells.head(OPENING_LINES).map(looks_like_a_date).sum().max() > 2:
         cells = _with_parts_joined(cells)
     opening = cells.head(OPENING_LINES)
     label, dated = _date_column(opening)
-    named = opening.index[opening[label].map(word).isin(DATES)]
     priced = _has_a_number(opening.drop(columns=label))
-    first = (dated & priced if (dated & priced).any() else dated).idxmax()
-    above = named if (named < first).any() else opening.index[~dated]
-    header = int(above[above < first][-1]) if (above < first).any() else None
-    body = cells.loc[(header or 0) + 1 :]
+    header = _header(
+        opening, label, dated, (dated & priced if (dated & priced).any() else dated).idxmax()
+    )
+    body = cells.loc[(header or opening.index[dated][0] - 1) + 1 :]
     # A line of units, a note or the header again is dropped. A bad date beside a number is not.
     odd = body[~body[label].str.contains(r"\d") | (body != "").sum(axis=1).eq(1)]
     again = odd.eq(cells.loc[header]).all(axis=1) if header else False
