@@ -34,7 +34,7 @@ def _require_positive(prices: pd.DataFrame) -> None:
 
 
 def _require_fresh(prices: pd.DataFrame) -> None:
-    """A price that was filled forwards hides a halt, and looks free of risk. Cash never moves."""
+    """A price that was filled forwards hides a halt, and looks free of risk. Cash hardly moves."""
     days = _days(prices.index)
     for name, column in prices.items():
         rows = np.flatnonzero(column > 0)
@@ -44,7 +44,7 @@ def _require_fresh(prices: pd.DataFrame) -> None:
             ends - starts >= _STALE_ROWS
         )
         for first, last in zip(rows[starts[stale]], rows[ends[stale]], strict=True):
-            if len(starts) > 1:
+            if column.max() > 1.01 * column.iloc[rows].min():
                 raise ValueError(
                     f"{name} has gone stale: it stays at {column.iloc[first]:g} from "
                     f"{prices.index[first]:%Y-%m-%d} to {prices.index[last]:%Y-%m-%d}. Leave the "
@@ -86,7 +86,7 @@ def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
         places = np.argwhere(moves)
         named = "; ".join(
             f"{prices.columns[y]} from {before[x, y]:g} to {table[x, y]:g} on "
-            f"{prices.index[x]:%Y-%m-%d}"
+            f"{prices.index[x]:%Y-%m-%d} ({table[x, y] / before[x, y] - 1:+.0%})"
             for x, y in places[:5]
         )
         return named + f"; and {len(places) - 5:,} more" * (len(places) > 5)
@@ -94,7 +94,7 @@ def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
     if suspect.any():
         raise ValueError(
             f"these moves look like an unadjusted split or a change of unit: {listed(suspect)}. "
-            "Mend the prices or, if the moves are real, name the assets in allow_jumps"
+            "Mend the data or, if the moves are real, name the assets in allow_jumps"
         )
     large = sizes > _LARGE_MOVE
     return [f"Large moves, taken as real: {listed(large)}."] if large.any() else []

@@ -69,6 +69,10 @@ def prices_of(prices: Table, returns: Table, unit: str | None, allow: Collection
         raise TypeError("give either prices or returns")
     if returns is None and unit:
         raise TypeError("unit is for returns, and these are prices")
+    index: Any = getattr(returns if prices is None else prices, "index", None)
+    # With one time zone for several exchanges, there are more rows than days.
+    has_zone = str(getattr(index, "tz", None)) not in ("None", "UTC")
+    is_local = has_zone and index.normalize().is_unique
     if isinstance(prices, _FILES):
         prices = read_prices(prices, allow=allow)
     elif isinstance(returns, _FILES):
@@ -76,7 +80,7 @@ def prices_of(prices: Table, returns: Table, unit: str | None, allow: Collection
     elif returns is not None:
         prices = compounded(as_fractions(dated(returns, "returns"), unit))
     table = with_spellings_merged(dated(prices, "prices"))
-    table = table if is_intraday(table) else by_day(table)
+    table = table if is_intraday(table) else by_day(table, is_local)
     require_sound(table, allow)
     return table
 
@@ -157,7 +161,9 @@ class Inputs:
         last = np.maximum.accumulate(latest, axis=0)[rows, columns]
         found: dict[str, Any] = {"asset": self.prices.columns[columns], "last priced": dates[last]}
         found |= {"last price": market.prices[last, columns], "closed": dates[rows + 1]}
-        return pd.DataFrame(found | {"return": market.growth[rows, columns] - 1})
+        found["return"] = market.growth[rows, columns] - 1
+        later = self.prices.bfill().to_numpy()[rows + 1, columns]
+        return pd.DataFrame(found | {"next price": later})
 
     def year_from(self, date: pd.Timestamp) -> float:
         """The periods a year from that date on. A calendar may change, as when a coin lists."""

@@ -96,7 +96,8 @@ class Backtest:
     def delistings(self) -> pd.DataFrame:
         """Each time that an asset's prices stopped, and any position in it was closed.
 
-        The columns are "asset", "last priced", "last price", "closed" and its delisting "return".
+        The columns are "asset", "last priced", "last price", "closed", its delisting "return", and
+        any "next price", which the position did not get.
         """
         return self.inputs.delistings
 

@@ -58,7 +58,8 @@ def _take_terms(options: dict[str, Any], learner: str) -> Terms:
 def _on_delistings(delistings: pd.DataFrame) -> list[str]:
     named = "; ".join(
         f"{asset} after {date:%Y-%m-%d}, at {gain:+.0%}"
-        for asset, date, gain in delistings[["asset", "last priced", "return"]].head(5).to_numpy()
+        + f" (its next price was {later / price - 1:+.0%})" * bool(later > 0)
+        for asset, date, price, _, gain, later in delistings.head(5).to_numpy()
     )
     more = f"; and {len(delistings) - 5:,} more" * (len(delistings) > 5)
     note = f"Prices stopped, and any position was closed at the delisting_return: {named}{more}."

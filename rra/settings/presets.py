@@ -18,7 +18,7 @@ _TILTS_REPLAY |= {"learning_starts": 8192}
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("PPO", "rra/RegimeMarket-v0"): _MARKET | {"gae_lambda": 0.0, "log_std_init": 0.0},
-    ("PPO", "rra/Portfolio-v0"): _MARKET | {"gae_lambda": 0.3},
+    ("PPO", "rra/Portfolio-v0"): _MARKET | {"gae_lambda": 0.7},  # an order earns a step later
     ("PPO", "rra/Tilts"): _TILTS_ON_POLICY | {"batch_size": 1024, "n_epochs": 1},
     ("A2C", "rra/Tilts"): _TILTS_ON_POLICY,
     ("TD3", "rra/Tilts"): _TILTS_REPLAY,

@@ -16,8 +16,8 @@ from rra.experiments.options import Options
 from rra.experiments.run import Run
 from rra.experiments.sweep import read_sweep
 from rra.experiments.training import train
-from rra.storage.files import claimed
 from rra.finance.prices import download
+from rra.storage.files import claimed
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 PORTFOLIO = BENCHMARKS / "papers/rra-portfolio.toml"

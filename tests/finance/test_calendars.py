@@ -69,6 +69,18 @@ def test_exchanges_in_other_time_zones_share_their_days():
     )
 
 
+def test_joined_time_zones_that_were_filled_forwards():
+    zones = {"A1": "America/New_York", "A2": "Asia/Tokyo"}
+    joined = pd.concat([PRICES[x].tz_localize(y) for x, y in zones.items()], axis=1, sort=True)
+    assert np.array_equal(untrained(joined.ffill()).inputs.prices, PRICES[list(zones)])
+
+
+def test_an_exchange_that_trades_on_sundays_keeps_its_days():
+    riyadh = PRICES.shift(freq="-1D")
+    found = untrained(riyadh.shift(freq="15h").tz_localize("Asia/Riyadh")).inputs.prices
+    assert found.index.equals(riyadh.index)
+
+
 def test_a_live_row_takes_the_place_of_its_days():
     live = PRICES.tail(1).shift(freq="15h") * 1.01
     found = untrained(pd.concat([PRICES, live])).inputs.prices

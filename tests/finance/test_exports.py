@@ -109,18 +109,36 @@ def test_returns_win_over_the_prices_beside_them(read, scale, form, heading):
     assert_allclose(read(table[1:].to_csv()).T, [CLOSE[1:]], 1e-5)
 
 
-def test_a_change_in_points_is_no_return(read):
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda x: x.diff(),
+        lambda x: x.pct_change().shift(-1),
+        lambda x: 1 + x.pct_change(),
+        lambda x: np.log(x).diff(),
+        lambda x: (100 * x.pct_change()).round(1),
+        lambda x: x.pct_change() + np.random.default_rng(0).normal(0, 0.001, len(x)),
+    ],
+    ids=["points", "the next day's", "gross", "logarithmic", "rounded", "a benchmark's"],
+)
+def test_other_changes_leave_the_prices_alone(read, other):
     rate = CLOSE / 95
-    assert_allclose(read(pd.DataFrame({"Close": rate, "x": rate.diff()}).to_csv()).T, [rate])
+    assert_allclose(read(pd.DataFrame({"Close": rate, "ret": other(rate)}).to_csv()).T, [rate])
 
 
-def test_crsps_numbers_outlast_tickers_and_its_delisting_return_counts(read):
+@pytest.mark.parametrize("header", ["4. close,5. adjusted close", "Schlusskurs,Adj. Schlusskurs"])
+def test_an_adjusted_close_by_another_name(read, header):
+    assert read(f"Date,{header}\n2024-01-02,100,98").iloc[0].tolist() == [98]
+
+
+def test_crsps_numbers_outlast_tickers_and_its_delisting_return_counts(read, tmp_path):
     found = read(
         "PERMNO,date,TICKER,PRC,RET,DLRET\n1,20230313,A,10,C,\n1,20230314,B,11,0.1,\n"
         "1,20230315,,,,-0.5\n2,20230314,A,7,-99,\n2,20230315,A,7,0,\n"
     )
     assert list(found) == ["A", "A 2"]
     assert_allclose(found.T, [[10, 11, 5.5], [NAN, 7, 7]])
+    assert_allclose(read_returns(tmp_path / "file.csv")["A"], [NAN, 0.1, -0.5])
 
 
 @pytest.mark.parametrize(

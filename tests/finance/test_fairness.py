@@ -56,7 +56,9 @@ def test_nothing_is_earned_across_a_long_gap():
     prices = PRICES.copy()
     prices.iloc[1100:1700, 0] = np.nan
     prices.iloc[1700:, 0] *= 9
-    for record in untrained(prices, baselines="classical").records.values():
+    result = untrained(prices, baselines="classical")
+    assert "its next price was +" in result.notes[0]
+    for record in result.records.values():
         assert record.returns.max() < 0.1
         assert not record.weights["A1"][prices.index[1111] : prices.index[1699]].any()
 
@@ -94,6 +96,8 @@ RATES = pd.Series(0.02, PRICES.index)
     [
         ({"prices": bars(PRICES["A1"])}, "h and l enclose o and c", "bars"),
         ({"prices": PRICES.join(bars(PRICES["A1"] / 7)[["l", "c", "h"]])}, "bars", "bars"),
+        ({"prices": bars(PRICES["A1"])[["o", "c"]]}, "o and c keep meeting", "bars"),
+        ({"prices": 1 + PRICES.pct_change().ewm(alpha=0.5).mean()}, "gross returns", "returns"),
         ({"prices": 1 + PRICES.pct_change()}, "gross returns", "returns"),
         ({"prices": 100 + 100 * PRICES.pct_change()}, "gross returns", "returns"),
         ({"prices": stale(slice(1500, None))}, "A2 has gone stale", "stale"),
@@ -145,8 +149,10 @@ def test_returns_give_what_their_prices_give(scale, unit):
     ("options", "message"),
     [
         ({"prices": PRICES.pct_change()}, "look like returns.*returns="),
-        ({"returns": PRICES}, "as prices are"),
-        ({"returns": 1 + PRICES.pct_change()}, "take 1 off"),
+        ({"returns": PRICES}, "as prices or cumulative returns do"),
+        ({"returns": PRICES.pct_change().assign(A2=PRICES["A2"] / 100)}, "of A2 follow on"),
+        ({"returns": 0.01 + PRICES.pct_change()}, "either unit"),
+        ({"returns": (1 + PRICES.pct_change()).fillna(0)}, "take 1 off"),
         ({"returns": 12 * PRICES.pct_change()}, "either unit"),
         ({"returns": 100 * PRICES.pct_change(), "unit": "fraction"}, 'more than all.*"percent"'),
     ],

@@ -55,7 +55,8 @@ def test_a_delisted_asset_is_sold_at_its_last_price_a_fortnight_later():
     prices.iloc[600:, 1] = prices.iloc[:520, 2] = np.nan
     result, last = small(prices, cost_bps=10), prices.index[599]
     closed = prices.index[610]
-    assert result.delistings.to_numpy().tolist() == [["B", last, prices["B"][last], closed, 0]]
+    ((*found, later),) = result.delistings.to_numpy()
+    assert (found, np.isnan(later)) == (["B", last, prices["B"][last], closed, 0], True)
     assert f"B after {last:%Y-%m-%d}" in repr(result)
     for record in result.records.values():
         assert not record.weights["B"][closed:].any()

@@ -3,36 +3,60 @@
 import numpy as np
 import pandas as pd
 
-_FRIDAY, _SUNDAY, _EARLIEST_EVE = 4, 6, 10
+_FRIDAY, _SUNDAY = 4, 6
+_EARLIEST_EVE, _LOCAL_EVENING = 10, 17  # hours
+_FIRST_DAYS, _MOST_ZONES = 20, 4
+
+
+def _most_days_have_several(times: pd.Index, more_than: int = 1) -> bool:
+    """Of its first days, so that later data cannot change the answer."""
+    counts = np.unique(pd.DatetimeIndex(times).normalize(), return_counts=True)[1][:_FIRST_DAYS]
+    return bool((counts > more_than).sum() > len(counts) / 2)
+
+
+def _changes(column: "pd.Series[float]") -> "pd.Series[float]":
+    """Without the values that were filled forwards."""
+    return column[column.diff() != 0]
 
 
 def is_intraday(table: pd.DataFrame) -> bool:
-    """Whether every column has several values on most of its days."""
-    days = pd.DatetimeIndex(table.index).normalize()
-    if not days.has_duplicates:
+    """Whether every column has several prices of its own on most days."""
+    if not pd.DatetimeIndex(table.index).normalize().has_duplicates:
         return False
-    counts = table.notna().groupby(days).sum()
-    return bool(((counts > 1).sum() > (counts > 0).sum() / 2).all())
+    columns = (table.iloc[:, x].dropna() for x in range(table.shape[1]))
+    return all(
+        _most_days_have_several(x.index, _MOST_ZONES) or _most_days_have_several(_changes(x).index)
+        for x in columns
+    )
 
 
-def _trading_days(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
-    """A series that is stamped on Sundays and never on Fridays is stamped on the eve of each day.
+def _daily(column: "pd.Series[float]", earliest_eve: int) -> "pd.Series[float]":
+    """A daily series that is stamped on Sundays and never on Fridays is stamped on each day's eve.
 
     So are Tokyo's midnights in UTC, and the sessions of currencies and futures at their opens.
     """
-    late = times.hour >= _EARLIEST_EVE
-    sundays, fridays = ((times.day_of_week[late] == day).sum() for day in (_SUNDAY, _FRIDAY))
-    shifted = late & (sundays > 10 * fridays) & (times.day_of_week != _FRIDAY)
-    return times.normalize() + pd.to_timedelta(np.asarray(shifted, int), "D").as_unit("s")
+    if _most_days_have_several(column.index) and not _most_days_have_several(
+        _changes(column).index
+    ):
+        column = _changes(column)
+    times = pd.DatetimeIndex(column.index)
+    late = (times.hour >= earliest_eve) & (times.day_of_week != _FRIDAY)
+    counts = np.bincount(times.day_of_week[times.hour >= earliest_eve], minlength=7)
+    shifted = late & (counts[_SUNDAY] > 10 * counts[_FRIDAY]) & counts[:_FRIDAY].any()
+    days = times.normalize() + pd.to_timedelta(np.asarray(shifted, int), "D").as_unit("s")
+    return column.groupby(days).last()
 
 
-def by_day(table: pd.DataFrame) -> pd.DataFrame:
-    """Each column's last value on each of its trading days. The times must ascend."""
+def by_day(table: pd.DataFrame, is_local: bool) -> pd.DataFrame:
+    """Each column's last value on each of its trading days. The times must ascend.
+
+    They are `is_local` if by the exchange's own clock, where a Sunday afternoon is a trading day.
+    """
     times = pd.DatetimeIndex(table.index)
     if (times == times.normalize()).all():
         return table
-    columns = (table.iloc[:, x].dropna() for x in range(table.shape[1]))
-    daily = [x.groupby(_trading_days(pd.DatetimeIndex(x.index))).last() for x in columns]
+    earliest = _LOCAL_EVENING if is_local else _EARLIEST_EVE
+    daily = [_daily(table.iloc[:, x].dropna(), earliest) for x in range(table.shape[1])]
     return pd.concat(daily, axis=1, sort=True).set_axis(table.columns, axis=1).rename_axis("Date")
 
 

@@ -42,12 +42,13 @@ _FORMS = [
         r"(?P<year>\d{4})(?:[-/]|-?M)(?P<month>\d\d?)",
         r"(?P<year>\d{4})[- ]?Q(?P<quarter>[1-4])",
         r"(?P<month>\d\d?)/(?P<year>\d{4})",
-        rf"(?P<month>{_NAME})\.?[- ](?P<year>\d{{4}})",
+        rf"(?P<month>{_NAME})\.?(?: (?=\d{{4}})|-)(?P<year>\d{{4}}|\d\d)",
     )
 ]
 _YEAR_AND_MONTH = r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])"
 _COUNT = re.compile(r"[1-9]\d{4}(?:\.\d+)?|-?[1-9]\d{5,18}(?:\.0+)?")
 _UNIX_UNITS = {1e10: 1, 1e13: 1e3, 1e16: 1e6, np.inf: 1e9}  # to a second, by the largest count
+_LAST_YEAR = 2200
 _EXCEL_DAYS, _EXCEL_DAYS_TO_1970, _DAY = 1e5, 25_569, 86_400
 
 
@@ -86,6 +87,8 @@ def _date(year: str, month: str, day: str | None) -> date:
     """With no day, the month's last."""
     whole, number = int(year) + 2000 * (len(year) < 4), month_of(month) or 0
     whole -= 100 * (len(year) < 4 and whole > date.today().year)
+    if whole > _LAST_YEAR:
+        raise ValueError("a year of another calendar")
     return date(whole, number, int(day) if day else calendar.monthrange(whole, number)[1])
 
 

@@ -43,7 +43,7 @@ def _joined_names(names: "pd.Series[str]") -> list[Column] | None:
     field = r"(?P<field>(?:adj(?:usted)?[ ._]?)?close|adjusted|open|high|low|volume|price|return)"
     for form in (rf"(?P<asset>.+?)[ ._-]+{field}", rf"{field}[ ._-]+(?P<asset>.+)"):
         found = [re.fullmatch(form, name, re.IGNORECASE) for name in names]
-        if all(found) and not names.map(word).isin([*words.PRICES, *words.RETURNS]).any():
+        if all(found) and not names.map(words.field_of).isin([*words.PRICES, *words.RETURNS]).any():
             return [
                 Column(x, y["asset"], word(y["field"]))
                 for x, y in zip(names.index, found, strict=True)
@@ -122,7 +122,7 @@ class _Layout:
 
     def __init__(self, table: Table, name: str, kind: str, chosen: bool, finds_bars: bool) -> None:
         """`name` is the asset's, where the file does not say. The user has `chosen` the field."""
-        self._table, self._kind, self._finds_bars = table, kind, finds_bars and kind != "returns"
+        self._table, self._kind, self._finds_bars = table, kind, finds_bars
         self.wanted = words.RETURNS if kind == "returns" else words.PRICES
         self.assets: pd.Series[str] | None = None
         """Each line's, where a column says."""
@@ -140,14 +140,19 @@ class _Layout:
         names = _headings(self._table)
         if (key := _ticker_column(names, self._table)) is not None:
             self.assets, names = _assets(names, self._table.body, key), names.drop(key)
-        found = names.map(word)
+        found = names.map(words.field_of)
         if joined := _joined_names(names):
             return joined
         fields = [Column(x, name, found[x]) for x in names.index]
         if chosen or (found.isin(self.wanted).any() and _are_fields(found, self.wanted)):
             return fields
         if self._finds_bars and (close := self._close_by_structure(names)) is not None:
-            return [x._replace(field="close") if x.label == close else x for x in fields]
+            return [
+                x._replace(field="return" if self._kind == "returns" else "close")
+                if x.label == close
+                else x
+                for x in fields
+            ]
         if _are_fields(found, self.wanted) or (key is not None and len(names) > 1):
             return fields
         if self._table.header is None and len(names) > 1:
@@ -160,41 +165,54 @@ class _Layout:
         return [Column(x, names[x], self.wanted[0]) for x in names.index]
 
     def _close_by_structure(self, names: "pd.Series[str]") -> Any:
-        """Its label, where the columns are one asset's bars, or its prices and returns."""
+        """The wanted one's label, where the columns are one asset's bars, or prices and returns."""
         if not 1 < len(names) <= _MOST_FIELDS:
             return None
         numbers = self.sample(list(names.index))
         found = np.flatnonzero(~np.isnan(numbers).all(axis=0))
         numbers, labels = numbers[:, found], names.index[found]
+        if len(labels) == 2 and len(numbers) > 2:
+            for price in (0, 1):
+                if structure.returns_among(numbers[:, price], numbers[:, [1 - price]]):
+                    return labels[1 - price if self._kind == "returns" else price]
+        if self._kind == "returns":
+            return None
         if bars := structure.bars_in(numbers):
             close = structure.close_in(numbers, bars)
             return None if close is None else labels[close]
         if len(labels) > 3 and (numbers[:, :4] == numbers[:, :1]).all() and len(labels) < 7:
             return labels[3]  # bars of one price a day
-        if len(labels) == 2 and len(numbers) > 2:
-            for price in (0, 1):
-                if structure.returns_among(numbers[:, price], numbers[:, [1 - price]]):
-                    return labels[price]
         return None
 
-    def returns_beside(self, close: Column) -> Array | None:
-        """Each line's, as a fraction, where another field has them."""
+    def _field(self, close: Column, names: Sequence[str]) -> Array | None:
+        """Each line's number in the asset's field of one of these names."""
+        found = [x.label for x in self.columns if x.asset == close.asset and x.field in names]
+        return numbers_in(self._table.body[found[:1]])[:, 0] if found else None
+
+    def returns_beside(self, close: Column) -> dict[str, Any]:
+        """Each line's "return" as a fraction, and its "rounding", where another field has them."""
         fields = [x for x in self.columns if x.asset == close.asset and x != close]
-        fields = [x for x in fields if x.field not in ("open", "high", "low", "volume")]
+        fields = [
+            x for x in fields if x.field not in (*words.PRICES, "open", "high", "low", "volume")
+        ]
+        if (
+            close.field in words.MIDPOINTS
+            and (crsps := self._field(close, words.FRACTIONS)) is not None
+        ):
+            return {"return": np.where(crsps >= -1, crsps, np.nan)}  # the rest mark a gap
         if not fields or close.field in words.ADJUSTED:
-            return None
-        body, named = self._table.body, [x for x in fields if x.field in words.FRACTIONS]
-        found: tuple[int, float] | None = fields.index(named[0]) if named else 0, 1.0
-        if not named:
-            numbers = self.sample([x.label for x in (close, *fields)])
-            found = structure.returns_among(np.abs(numbers[:, 0]), numbers[:, 1:])
-        if not found:
-            return None
-        returns = numbers_in(body[[fields[found[0]].label]])[:, 0]
-        returns = np.where(returns > -66, returns * found[1], np.nan)  # the rest mark a gap
-        for last in (numbers_in(body[[x.label]])[:, 0] for x in fields if x.field == "dlret"):
-            returns = np.where(last >= -1, (1 + np.nan_to_num(returns)) * (1 + last) - 1, returns)
-        return returns
+            return {}
+        numbers = self.sample([x.label for x in (close, *fields)])
+        if not (found := structure.returns_among(numbers[:, 0], numbers[:, 1:])):
+            return {}
+        returns = numbers_in(self._table.body[[fields[found[0]].label]])[:, 0]
+        rounding = found[1] * structure.rounding_of(returns)
+        return {"return": np.where(returns > -99, returns * found[1], np.nan), "rounding": rounding}
+
+    def delisting_returns(self, close: Column) -> dict[str, Any]:
+        """CRSP's, which come on top of the line's own return."""
+        last = self._field(close, ["dlret"])
+        return {} if last is None else {"delisting": np.where(last >= -1, last, np.nan)}
 
     def texts_of(self, close: Column) -> "pd.Series[str]":
         """Empty where a whole bar is 0, which is how a day without trading is often written."""
@@ -220,12 +238,21 @@ def records_of(
     table = table._replace(head=table.head.drop(columns=notes), body=table.body.drop(columns=notes))
     layout, parts = _Layout(table, name, kind, column is not None, finds_bars), []
     try:
-        best = _best(layout.columns, table.body, [word(str(column))] if column else layout.wanted)
+        best = _best(
+            layout.columns, table.body, [words.field_of(str(column))] if column else layout.wanted
+        )
     except ValueError as error:
         raise ValueError(f"line {table.header or table.body.index[0]}: {error}") from None
     for each in best:
         asset = each.asset if layout.assets is None else layout.assets
-        part = {"line": table.body.index, "asset": asset, "text": layout.texts_of(each)}
-        returns = layout.returns_beside(each) if kind == "prices" and not column else None
-        parts.append(pd.DataFrame(part | {"return": np.nan if returns is None else returns}))
+        part: dict[str, Any] = {
+            "line": table.body.index,
+            "asset": asset,
+            "text": layout.texts_of(each),
+        }
+        part |= {"return": np.nan, "rounding": 0.0, "delisting": np.nan}
+        if not column and kind != "features":
+            part |= layout.delisting_returns(each)
+            part |= layout.returns_beside(each) if kind == "prices" else {}
+        parts.append(pd.DataFrame(part))
     return pd.concat(parts, ignore_index=True)

@@ -27,9 +27,7 @@ def _bare(texts: "pd.Series[str]") -> "pd.Series[str]":
 
 def _unsigned(texts: "pd.Series[str]") -> "pd.Series[str]":
     """Without a % sign, and with a minus for an accountant's brackets."""
-    return texts.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(
-        r"\s?%$", "", regex=True
-    )
+    return texts.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"\s?%", "", regex=True)
 
 
 def _floats(texts: "pd.Series[str]", decimal: str) -> Array:

@@ -17,10 +17,11 @@ from rra.finance.prices.layouts import records_of
 from rra.finance.prices.numbers import values_of
 from rra.finance.prices.returns import adjusted, as_fractions
 from rra.finance.prices.tables import table_of
+from rra.finance.prices.words import MIDPOINTS, word
 
 File = str | os.PathLike[str]
 
-_PERCENT = re.compile(r"(?<![\d ]) *%|\bper ?cent\b", re.IGNORECASE)  # but not "Top 10%"
+_PERCENT = re.compile(r"\b(?:in|en) (?:per ?cent|%)|[(\[]%[)\]]|percent(?:age)? returns")
 
 
 class _Options(NamedTuple):
@@ -60,6 +61,7 @@ def read_prices(
     checks = structure.allowed(allow)
     records = _records(paths, options._replace(finds_bars="bars" not in checks), "prices")
     _require_positive(records, paths)
+    records["return"] = _with_delistings(records, "return")
     prices = _joined(records, paths)
     with _naming(paths):
         structure.require_prices(prices, checks)
@@ -97,11 +99,12 @@ def read_returns(
     """
     paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
     records = _records(paths, options, "returns")
-    for number, own in records.groupby("file"):
+    for (number, stated), own in records.groupby(["file", "unit"]):
         table, places = _pivoted(own, paths, "written")
         with _naming([paths[int(str(number))]]):
-            table = as_fractions(table, unit or own["unit"].iloc[0] or None)
+            table = as_fractions(table, unit or str(stated) or None)
         records.loc[own.index, "value"] = table.to_numpy()[places] + 0 * own["value"]
+    records["value"] = _with_delistings(records, "value")
     return _joined(records, paths)
 
 
@@ -132,9 +135,11 @@ def _records_in(path: Path, options: _Options, kind: str) -> pd.DataFrame:
     rows = table.body.index.searchsorted(records["line"].to_numpy())
     records["written"], records["universal"] = (x[rows] for x in table.times)
     if kind == "returns":
-        titles = " ".join(table.head.to_numpy().ravel())
-        in_percent = records["text"].str.contains("%").any() or re.search(_PERCENT, titles)
-        records["unit"] = "percent" if in_percent else ""
+        titles = " ".join(table.head.to_numpy().ravel()).lower()
+        is_stated = bool(_PERCENT.search(titles)) and not re.search("decimal|fraction", titles)
+        has_signs = records["text"].str.contains("%").groupby(records["asset"]).transform("any")
+        is_crsps = table.head.map(word).isin([*MIDPOINTS, "permno"]).any(axis=None)
+        records["unit"] = np.where(has_signs | is_stated, "percent", "fraction" if is_crsps else "")
     records["value"] = values_of(records, options.decimal, grid.has_point_decimals, kind)
     counts = records.groupby("asset", sort=False)["value"].count()
     for asset in counts.index[counts == 0][:1]:
@@ -149,6 +154,11 @@ def _records(paths: list[Path], options: _Options, kind: str) -> pd.DataFrame:
         with _naming([path]):
             found.append(_records_in(path, options, kind).assign(file=number))
     return pd.concat(found, ignore_index=True)
+
+
+def _with_delistings(records: pd.DataFrame, field: str) -> "pd.Series[float]":
+    both = (1 + records[field].fillna(0)) * (1 + records["delisting"]) - 1
+    return both.fillna(records[field])
 
 
 def _require_positive(records: pd.DataFrame, paths: list[Path]) -> None:
@@ -189,11 +199,14 @@ def _pivoted(records: pd.DataFrame, paths: list[Path], time: str) -> tuple[pd.Da
 
 def _joined(records: pd.DataFrame, paths: list[Path]) -> pd.DataFrame:
     table, places = _pivoted(records, paths, "universal")
-    if not (intraday := is_intraday(table)) and not records["written"].equals(records["universal"]):
+    is_local = not records["written"].equals(records["universal"])
+    if not (intraday := is_intraday(table)) and is_local:
         table, places = _pivoted(records, paths, "written")
     if (given := records["return"].notna().to_numpy()).any():
         returns = np.full(table.shape, np.nan)
         returns[places[0][given], places[1][given]] = records["return"][given]
-        table = adjusted(table, pd.DataFrame(returns, table.index, table.columns))
+        table = adjusted(
+            table, pd.DataFrame(returns, table.index, table.columns), records["rounding"].max()
+        )
     table = with_spellings_merged(table.rename_axis(columns=None))
-    return table if intraday else by_day(table)
+    return table if intraday else by_day(table, is_local)

@@ -3,43 +3,59 @@
 import numpy as np
 import pandas as pd
 
+from rra.finance.prices.structure import memory_of
+
 _UNITS = {"fraction": 1.0, "percent": 0.01}
-_MISSING = [-99.99, -999, -999.99, -9999]
-_MISSING_FRACTIONS = [-66, -77, -88, -99]  # CRSP's, which in percent might be real
-_MOST_AS_FRACTIONS, _LEAST_IN_PERCENT = 2.0, 4.0  # a year's volatility, in the table's own numbers
-_FEWEST_FOR_A_LOSS = 20
+_MISSING = [-99, -99.9, -99.99, -999, -999.99, -9999]
+_MISSING_FRACTIONS = [-66, -77, -88]  # CRSP's, which in percent might be real
+_MOST_AS_FRACTIONS, _LEAST_IN_PERCENT = 1.0, 4.0  # a year's volatility, in the table's own numbers
+_FEWEST_ROWS, _MOST_STEADY_GAIN = 12, 0.3  # a year, of a series as smooth as a rate of interest
 _ROUNDING = 1e-4
 
 
-def _unit_of(returns: pd.DataFrame) -> str:
-    returns = returns.mask(returns.isin(_MISSING_FRACTIONS))
+def _periods_a_year(returns: pd.DataFrame) -> float:
     days = np.diff(returns.index.to_numpy()) / np.timedelta64(1, "D")
-    periods = 365.25 / np.median(days) if len(days) else 12
+    return float(365.25 / np.median(days)) if len(days) else 12
+
+
+def _unit_of(returns: pd.DataFrame) -> str:
+    returns, periods = returns.mask(returns.isin(_MISSING_FRACTIONS)), _periods_a_year(returns)
     yearly = returns.abs().mean().median() * 1.25 * np.sqrt(periods)  # as of a normal distribution
     if yearly > _LEAST_IN_PERCENT or (returns < -1).sum(axis=None) > 0.05 * returns.count().sum():
         return "percent"
-    if yearly > _MOST_AS_FRACTIONS:
+    # No asset doubles each year as surely as a quiet one's percentages would say.
+    is_sure = (returns.count() >= _FEWEST_ROWS) & (returns.mean() > 3 * returns.sem())
+    if yearly > _MOST_AS_FRACTIONS or (returns.mean() * periods * is_sure).median() > 1:
         raise ValueError('the returns may be in either unit: give unit="fraction" or "percent"')
     return "fraction"
 
 
-def _require_returns(returns: pd.DataFrame) -> None:
-    if returns.count().sum() < _FEWEST_FOR_A_LOSS or (returns <= 0).any(axis=None):
-        return
-    middle = returns.median().median()
-    if abs(middle - 1) < 0.1 and returns.std().median() < 0.3:
-        raise ValueError("the returns are all near 1, as gross returns are: take 1 off them")
-    if middle > 2:
-        raise ValueError("the returns are all above 0, as prices are: give them as prices")
+def _require_returns(returns: pd.DataFrame, scale: float) -> None:
+    """Refuses a column of gross returns, or of levels. `scale` makes them fractions."""
+    periods = _periods_a_year(returns)
+    for name, column in returns.loc[:, returns.count() >= _FEWEST_ROWS].items():
+        is_gross = column.between(0.7, 1.3).mean() > 0.9
+        if abs(column.median()) * scale * periods < _MOST_STEADY_GAIN and not is_gross:
+            continue
+        if memory_of(column.to_numpy()) > 0.85 or (column.median() > 5 and column.min() > 0):
+            raise ValueError(
+                f"the values of {name} follow on from each other, as prices or cumulative returns "
+                "do: give prices as such, or a file's returns with column="
+            )
+        if is_gross:
+            raise ValueError(
+                f"the returns of {name} are near 1, as gross ones or prices are: take 1 off gross ones"
+            )
 
 
 def as_fractions(returns: pd.DataFrame, unit: str | None) -> pd.DataFrame:
     """With NaN for each marker of a missing one. With no `unit`, their size has to tell it."""
     if unit not in (None, *_UNITS):
         raise ValueError(f'unit must be "fraction" or "percent", not {unit!r}')
-    _require_returns(returns := returns.mask(returns.isin(_MISSING)))
+    returns = returns.mask(returns.round(3).isin(_MISSING))
+    _require_returns(returns, _UNITS[unit or "percent"])
     if (unit := unit or _unit_of(returns)) == "fraction":
-        returns = returns.mask(returns.isin(_MISSING_FRACTIONS))
+        _require_returns(returns := returns.mask(returns.isin(_MISSING_FRACTIONS)), 1)
     for row, column in np.argwhere(returns.to_numpy() * _UNITS[unit] < -1)[:1]:
         raise ValueError(
             f"the return of {returns.columns[column]} is {returns.iloc[row, column]} on "
@@ -59,10 +75,10 @@ def compounded(returns: pd.DataFrame) -> pd.DataFrame:
     return (1 + returns.mask(first, 0)).cumprod().dropna(how="all")
 
 
-def adjusted(prices: pd.DataFrame, returns: pd.DataFrame) -> pd.DataFrame:
+def adjusted(prices: pd.DataFrame, returns: pd.DataFrame, rounding: float) -> pd.DataFrame:
     """The prices, each scaled from any date on which its return says otherwise, as at a split."""
     filled = prices.ffill()
     ratios = filled / filled.shift()
-    differs = (1 + returns - ratios).abs() > _ROUNDING
+    differs = (1 + returns - ratios).abs() > _ROUNDING + rounding
     factors = ((1 + returns) / ratios).where(differs & (ratios > 0), 1).cumprod()
     return (filled * factors).where(prices.notna() | returns.notna())

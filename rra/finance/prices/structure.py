@@ -16,8 +16,11 @@ from rra.settings.checks import one_of
 
 CHECKS = "bars", "returns", "stale"
 _AS_RETURNS = "give them as returns: read_returns, returns= or --returns"
+_ONLY_THE_CLOSE = (
+    'Keep only its close (column= for a file) or, for separate assets, give allow="bars"'
+)
 _SAMPLED_ROWS, _WIDEST_BAR, _MOST_MOVES_IN_A_BAR = 32, 0.3, 10
-_FEWEST_ROWS_FOR_MEMORY, _LEAST_MEMORY = 30, 0.25
+_FEWEST_ROWS = 20  # to judge a column's memory by
 
 
 def allowed(allow: str | Collection[str]) -> set[str]:
@@ -31,6 +34,10 @@ def _quietly() -> Iterator[None]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         yield
+
+
+def _logs(table: Array) -> Array:
+    return np.log(np.where(table > 0, table, np.nan), order="F")
 
 
 def _typical(values: Array) -> Any:
@@ -51,14 +58,18 @@ def _nearly_always(above: Array, below: Array) -> bool:
     return both.sum() > 1 and bool((above >= below)[both].mean() >= 0.98)
 
 
-def _bars_around(logs: Array, inner: int) -> Bars | None:
+def _near(logs: Array, inner: int) -> tuple[Array, float]:
+    """The columns that stay within a few of this one's moves, lowest first; and its mean move."""
     rows = np.flatnonzero(~np.isnan(logs[:, inner]))
     sample = logs[rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]]
     gaps, move = sample - sample[:, [inner]], np.abs(np.diff(logs[rows, inner])).mean()
     reach = min(_MOST_MOVES_IN_A_BAR * move, _WIDEST_BAR)
-    near = np.flatnonzero((np.abs(gaps) <= reach).mean(axis=0) > 0.5)
-    near = near[(gaps[:, near] < 0).mean(axis=0) * (gaps[:, near] > 0).mean(axis=0) < 0.1]
-    near = near[np.argsort(np.nanmean(gaps[:, near], axis=0))]
+    near = np.flatnonzero((np.abs(gaps) <= reach).mean(axis=0) > 0.8)
+    return near[np.argsort(np.nanmean(gaps[:, near], axis=0))], move
+
+
+def _bars_around(logs: Array, inner: int) -> Bars | None:
+    near, rows = _near(logs, inner)[0], np.flatnonzero(~np.isnan(logs[:, inner]))
     others = [int(x) for x in near if x != inner]
     high = next((x for x in others[::-1] if _nearly_always(logs[:, x], logs[:, inner])), None)
     low = next((x for x in others if _nearly_always(logs[:, inner], logs[:, x])), None)
@@ -81,7 +92,7 @@ def bars_in(table: Array) -> Bars | None:
     if table.shape[1] < 3:
         return None
     with _quietly():
-        logs = np.log(np.where(table > 0, table, np.nan))
+        logs = _logs(table)
         return next(filter(None, (_bars_around(logs, x) for x in range(table.shape[1]))), None)
 
 
@@ -94,7 +105,7 @@ def close_in(table: Array, bars: Bars) -> int | None:
     if len(bars.inside) != 2:
         return None
     with _quietly():
-        logs = np.log(np.where(table > 0, table, np.nan))
+        logs = _logs(table)
         one, other = bars.inside
         gaps = {x: _typical(logs[1:, y] - logs[:-1, x]) for x, y in ((one, other), (other, one))}
         close, opening = sorted(gaps, key=gaps.__getitem__)
@@ -104,31 +115,65 @@ def close_in(table: Array, bars: Bars) -> int | None:
         return close if gaps[close] < 0.6 * gaps[opening] and is_alone else None
 
 
+def rounding_of(values: Array) -> float:
+    """The most by which their last decimal place may have moved them."""
+    known = values[~np.isnan(values)]
+    return 0.5 / next((10**x for x in range(8) if (known.round(x) == known).all()), 1e8)
+
+
 def returns_among(prices: Array, others: Array) -> tuple[int, float] | None:
     """The column that holds the returns of the `prices` [date], and what makes them fractions.
 
-    Of two, it is the larger: the one with dividends.
+    It is near the prices' own changes, and seldom below them, as a benchmark's would be. Of two,
+    it is the larger: the one with dividends.
     """
+    found = []
     with _quietly():
-        ratios = (prices[1:] / prices[:-1])[:, None]
-        simple, logs, steps = ratios - 1, np.log(ratios), np.diff(prices)[:, None]
-        meanings = simple, 100 * simple, logs, 100 * logs, steps
-        errors = np.array([_typical(others[1:] - x) / _typical(x) for x in meanings])
-        best = np.nan_to_num(errors, nan=np.inf).argmin(axis=0)
-        found = np.flatnonzero((best < 2) & (errors[:2].min(axis=0) < 0.25))
-        scales = 0.01 ** best[found]
-        means = np.nanmean(np.where(others > -50, others, np.nan)[:, found] * scales, axis=0)
-    return (int(found[means.argmax()]), float(scales[means.argmax()])) if len(found) else None
+        ratios, steps = prices[1:] / prices[:-1], np.diff(prices)
+        simple, logs = ratios - 1, np.log(ratios)
+        for place, values in enumerate(others[1:].T):
+            meanings = simple, 100 * simple, logs, 100 * logs, steps
+            errors = np.nan_to_num([_typical(values - x) / _typical(x) for x in meanings], nan=9)
+            if (best := int(errors.argmin())) > 1 or errors[best] > 0.25:
+                continue
+            gains = (values * 0.01**best - simple)[(values > -99) & ~np.isnan(simple)]
+            slack = rounding_of(values) * 0.01**best + 2 * rounding_of(prices) / np.nanmin(prices)
+            if (gains < -slack - 1e-9).mean() < 0.1:
+                found.append((gains.mean(), place, 0.01**best))
+    return max(found)[1:] if found else None
+
+
+def memory_of(values: Array) -> float:
+    """The correlation of each one's rank with the last one's: near 1 for prices, 0 for returns."""
+    ranks = pd.Series(values).dropna().rank().to_numpy()
+    with _quietly():
+        return float(np.corrcoef(ranks[1:], ranks[:-1])[0, 1]) if len(ranks) > 2 else np.nan
 
 
 def _has_no_memory(values: Array) -> bool:
-    """A price stays near its last value, and a return or a volume does not."""
     values = values[values > 0]
-    if len(values) < _FEWEST_ROWS_FOR_MEMORY or values.std() < 1e-3 * values.mean():
+    if len(values) < _FEWEST_ROWS or values.std() < 1e-3 * values.mean():
         return False
-    ranks = pd.Series(values).rank().to_numpy()
+    if abs(np.median(values) - 1) < 0.1 and memory_of(values) < 0.1:
+        return True
+    # One random walk in a thousand forgets this fast (Dickey and Fuller's table).
+    return memory_of(values) < min(1 - 30 / len(values), 0.75)
+
+
+def _twins_in(table: Array) -> tuple[int, int] | None:
+    """Two columns that part and meet again within a day's move, as an open and a close do."""
     with _quietly():
-        return bool(np.corrcoef(ranks[1:], ranks[:-1])[0, 1] < _LEAST_MEMORY)
+        logs = _logs(table)
+        for one in range(logs.shape[1]):
+            near, move = _near(logs, one)
+            for other in near[near > one].tolist():
+                gaps = (gaps := logs[:, other] - logs[:, one])[~np.isnan(gaps)]
+                steps = np.diff(gaps)
+                is_noise = len(gaps) > 2 * _FEWEST_ROWS and gaps.var() < 1.2 * steps.var()
+                is_noise = is_noise and np.abs(steps).mean() > 0.25 * move
+                if is_noise and not _has_no_memory(table[:, one]):
+                    return one, other
+    return None
 
 
 def advice_on_signs(values: Array) -> str:
@@ -146,13 +191,17 @@ def require_prices(prices: pd.DataFrame, allow: Collection[str]) -> None:
         inside = " and ".join(str(names[x]) for x in bars.inside[:3])
         raise ValueError(
             f"{names[bars.high]} and {names[bars.low]} enclose {inside} as a high and a low do, so "
-            "these are one asset's bars. Keep only its close (column= for a file) or, if they are "
-            'separate assets, give allow="bars"'
+            f"these are one asset's bars. {_ONLY_THE_CLOSE}"
+        )
+    if "bars" not in allow and (twins := _twins_in(table)):
+        raise ValueError(
+            f"{names[twins[0]]} and {names[twins[1]]} keep meeting, as two fields of one asset's "
+            f"bars do. {_ONLY_THE_CLOSE}"
         )
     for name, values in zip(names, table.T, strict=True) if "returns" not in allow else ():
         if _has_no_memory(values):
             raise ValueError(
                 f"the values of {name} do not follow from one date to the next, as prices do. If "
-                f"they are gross returns, take 1 off and {_AS_RETURNS}; if they are prices, give "
-                'allow="returns"'
+                f"they are gross returns, take 1 off and {_AS_RETURNS}. For a volume or the like, "
+                'choose the prices with column=. If they are prices, give allow="returns"'
             )

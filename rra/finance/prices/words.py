@@ -6,6 +6,7 @@ ADJUSTED = ["adjclose", "adjustedclose", "closeadj", "adjusted", "adjprice", "ad
 ADJUSTED += ["totreturnindexgrossdvds", "調整後終値"]
 _CLOSES = ["close", "closelast", "closeprice", "closingprice", "pxlast", "lastprice", "schlusskurs"]
 _CLOSES += ["zuletzt", "clôture", "dernier", "cierre", "último", "收盘价", "收盘", "終値", "종가"]
+_ADJUSTMENT = re.compile("(?<!un)adj|ajus|(?<!un)bereinigt|(?<!不)复权|수정")
 ALSO_TICKERS = ["price", "last", "nav", "value", "prc"]
 MIDPOINTS = ["prc", "dlyprc", "mthprc"]
 """CRSP's prices, which are negative where they are the middle of the bid and the ask."""
@@ -14,7 +15,7 @@ PRICES = [*ADJUSTED, *_CLOSES, *MIDPOINTS[1:], *ALSO_TICKERS]
 FRACTIONS = ["ret", "dlyret", "mthret"]
 """CRSP's returns."""
 RETURNS = [*FRACTIONS, "totalreturn", "return", "returns", "retx", "dailyreturn", "monthlyreturn"]
-BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividend", "dividends", *RETURNS}
+BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividend", "dividends", "return"}
 NOTES = {"comment", "comments", "currency", "notes", "remarks", "source", "weekday"}
 NOTES |= {"bemerkung", "bemerkungen", "kommentar", "währung", "quelle", "wochentag"}
 NOTES |= {"commentaire", "remarques", "devise", "comentarios", "notas", "moneda"}
@@ -26,3 +27,10 @@ DAYS = {"day", "tag", "jour", "dia", "día", "giorno", "日"}
 def word(text: str) -> str:
     """Without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", text).lower()
+
+
+def field_of(text: str) -> str:
+    """A heading's `word`, without a number before it, and "adjclose" for any adjusted close."""
+    plain = word(re.sub(r"^\d+\. ", "", text))
+    is_adjusted = _ADJUSTMENT.search(plain) and any(x in plain for x in (*_CLOSES, "closing"))
+    return ADJUSTED[0] if is_adjusted and plain not in ADJUSTED else plain
