@@ -75,6 +75,11 @@ def test_joined_time_zones_that_were_filled_forwards():
     assert np.array_equal(untrained(joined.ffill()).inputs.prices, PRICES[list(zones)])
 
 
+def test_new_yorks_closes_by_tokyos_clock():
+    closes = PRICES.shift(freq="16h").tz_localize("America/New_York").tz_convert("Asia/Tokyo")
+    assert untrained(closes).inputs.prices.index.equals(PRICES.index)
+
+
 def test_an_exchange_that_trades_on_sundays_keeps_its_days():
     riyadh = PRICES.shift(freq="-1D")
     found = untrained(riyadh.shift(freq="15h").tz_localize("Asia/Riyadh")).inputs.prices

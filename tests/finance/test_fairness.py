@@ -96,7 +96,8 @@ RATES = pd.Series(0.02, PRICES.index)
     [
         ({"prices": bars(PRICES["A1"])}, "h and l enclose o and c", "bars"),
         ({"prices": PRICES.join(bars(PRICES["A1"] / 7)[["l", "c", "h"]])}, "bars", "bars"),
-        ({"prices": bars(PRICES["A1"])[["o", "c"]]}, "o and c keep meeting", "bars"),
+        ({"prices": bars(PRICES["A1"])[["o", "c"]]}, "o and c keep together", "bars"),
+        ({"prices": PRICES[["A1"]].assign(ask=PRICES["A1"] * 1.05).round(4)}, "together", "bars"),
         ({"prices": 1 + PRICES.pct_change().ewm(alpha=0.5).mean()}, "gross returns", "returns"),
         ({"prices": 1 + PRICES.pct_change()}, "gross returns", "returns"),
         ({"prices": 100 + 100 * PRICES.pct_change()}, "gross returns", "returns"),

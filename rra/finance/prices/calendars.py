@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-_FRIDAY, _SUNDAY = 4, 6
+_MONDAY, _FRIDAY, _SATURDAY, _SUNDAY = 0, 4, 5, 6
 _EARLIEST_EVE, _LOCAL_EVENING = 10, 17  # hours
 _FIRST_DAYS, _MOST_ZONES = 20, 4
 
@@ -34,6 +34,7 @@ def _daily(column: "pd.Series[float]", earliest_eve: int) -> "pd.Series[float]":
     """A daily series that is stamped on Sundays and never on Fridays is stamped on each day's eve.
 
     So are Tokyo's midnights in UTC, and the sessions of currencies and futures at their opens.
+    One on Saturday mornings and never on Mondays is a day late, as New York's closes are in Tokyo.
     """
     if _most_days_have_several(column.index) and not _most_days_have_several(
         _changes(column).index
@@ -43,7 +44,11 @@ def _daily(column: "pd.Series[float]", earliest_eve: int) -> "pd.Series[float]":
     late = (times.hour >= earliest_eve) & (times.day_of_week != _FRIDAY)
     counts = np.bincount(times.day_of_week[times.hour >= earliest_eve], minlength=7)
     shifted = late & (counts[_SUNDAY] > 10 * counts[_FRIDAY]) & counts[:_FRIDAY].any()
-    days = times.normalize() + pd.to_timedelta(np.asarray(shifted, int), "D").as_unit("s")
+    early = (times.hour < _EARLIEST_EVE) & (times != times.normalize())
+    counts = np.bincount(times.day_of_week[early], minlength=7)
+    is_late = counts[_SATURDAY] > 10 * (counts[_MONDAY] + counts[_SUNDAY]) and counts[_FRIDAY] > 0
+    shifts = np.asarray(shifted, int) - early * is_late
+    days = times.normalize() + pd.to_timedelta(shifts, "D").as_unit("s")
     return column.groupby(days).last()
 
 

@@ -54,7 +54,10 @@ def _joined_names(names: "pd.Series[str]") -> list[Column] | None:
 
 def _are_fields(found: "pd.Series[str]", wanted: Sequence[str]) -> bool:
     """Of one asset, and not the names of several: LOW and OPEN are tickers too."""
-    besides, prices = found.isin(words.BESIDES).sum(), found[found.isin([*words.PRICES, *wanted])]
+    besides, prices = (
+        (found.isin(words.BESIDES) | found.str.endswith("return")).sum(),
+        found[found.isin([*words.PRICES, *wanted])],
+    )
     is_sure = not prices.isin(words.ALSO_TICKERS).all() or len(prices) == len(found)
     return bool(is_sure or (besides and len(prices)) or besides > 2)
 

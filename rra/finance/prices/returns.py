@@ -44,7 +44,7 @@ def _require_returns(returns: pd.DataFrame, scale: float) -> None:
             )
         if is_gross:
             raise ValueError(
-                f"the returns of {name} are near 1, as gross ones or prices are: take 1 off gross ones"
+                f"the returns of {name} are near 1, like prices or gross ones: take 1 off those"
             )
 
 

@@ -161,9 +161,18 @@ def _has_no_memory(values: Array) -> bool:
 
 
 def _twins_in(table: Array) -> tuple[int, int] | None:
-    """Two columns that part and meet again within a day's move, as an open and a close do."""
+    """Two columns that part and meet again within a day's move, as an open and a close do.
+
+    Or a table's only two, if they move alike but for rounding, as a bid and an ask do.
+    """
     with _quietly():
         logs = _logs(table)
+        if table.shape[1] == 2 and len(table) > _FEWEST_ROWS:
+            steps = np.abs(np.diff(logs[:, 0] - logs[:, 1]))
+            slack = 4 * rounding_of(table) / np.nanmin(table)
+            is_finer = slack < 0.1 * _typical(np.diff(logs[:, 0]))
+            if is_finer and (steps <= slack).mean() > 0.9 and np.nanmax(steps) > 1e-9:
+                return 0, 1
         for one in range(logs.shape[1]):
             near, move = _near(logs, one)
             for other in near[near > one].tolist():
@@ -195,7 +204,7 @@ def require_prices(prices: pd.DataFrame, allow: Collection[str]) -> None:
         )
     if "bars" not in allow and (twins := _twins_in(table)):
         raise ValueError(
-            f"{names[twins[0]]} and {names[twins[1]]} keep meeting, as two fields of one asset's "
+            f"{names[twins[0]]} and {names[twins[1]]} keep together, as two fields of one asset's "
             f"bars do. {_ONLY_THE_CLOSE}"
         )
     for name, values in zip(names, table.T, strict=True) if "returns" not in allow else ():

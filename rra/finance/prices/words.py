@@ -5,8 +5,20 @@ import re
 ADJUSTED = ["adjclose", "adjustedclose", "closeadj", "adjusted", "adjprice", "adjustedprice"]
 ADJUSTED += ["totreturnindexgrossdvds", "調整後終値"]
 _CLOSES = ["close", "closelast", "closeprice", "closingprice", "pxlast", "lastprice", "schlusskurs"]
-_CLOSES += ["zuletzt", "clôture", "dernier", "cierre", "último", "收盘价", "收盘", "終値", "종가"]
-_ADJUSTMENT = re.compile("(?<!un)adj|ajus|(?<!un)bereinigt|(?<!不)复权|수정")
+_CLOSES += [
+    "zuletzt",
+    "clôture",
+    "dernier",
+    "cierre",
+    "último",
+    "chiusura",
+    "fechamento",
+    "收盘价",
+    "收盘",
+    "終値",
+    "종가",
+]
+_ADJUSTMENT = re.compile("(?<!un)adj|ajus|aggiust|(?<!un)bereinigt|(?<!不)复权|수정")
 ALSO_TICKERS = ["price", "last", "nav", "value", "prc"]
 MIDPOINTS = ["prc", "dlyprc", "mthprc"]
 """CRSP's prices, which are negative where they are the middle of the bid and the ask."""
@@ -15,7 +27,7 @@ PRICES = [*ADJUSTED, *_CLOSES, *MIDPOINTS[1:], *ALSO_TICKERS]
 FRACTIONS = ["ret", "dlyret", "mthret"]
 """CRSP's returns."""
 RETURNS = [*FRACTIONS, "totalreturn", "return", "returns", "retx", "dailyreturn", "monthlyreturn"]
-BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividend", "dividends", "return"}
+BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividend", "dividends"}
 NOTES = {"comment", "comments", "currency", "notes", "remarks", "source", "weekday"}
 NOTES |= {"bemerkung", "bemerkungen", "kommentar", "währung", "quelle", "wochentag"}
 NOTES |= {"commentaire", "remarques", "devise", "comentarios", "notas", "moneda"}
