@@ -21,6 +21,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/kernels.py
 	.venv-bench/bin/python benchmarks/calibration.py
 	.venv-bench/bin/python benchmarks/training.py
+	.venv-bench/bin/python benchmarks/acting.py
 	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/backtest.py
 	.venv-bench/bin/python benchmarks/runs.py

@@ -136,6 +136,7 @@ class Live(World):
         if self._lent:
             self._write(self._envs[0], self._learned)
             self._lent = False
+            self.before_users_code()
         state = self.wrapper_state() if len(self._envs) < count else {}
         while len(self._envs) < count:
             self._envs.append(self._make(_TRAINING, len(self._envs)))
@@ -162,10 +163,9 @@ class Live(World):
                 is_harmless = self._factory or not _has_own_close(env)
                 stack.callback(env.close) if is_harmless else self._evaluated.append(env)
             with self._changing(env) as layers:
-                for each in (
-                    x for x in layers.values() if getattr(x, "update_running_mean", False)
-                ):
-                    stack.callback(setattr, each, "update_running_mean", True)
+                for each in layers.values():
+                    if getattr(each, "update_running_mean", False):
+                        stack.callback(setattr, each, "update_running_mean", True)
                 wrapper_state.write_for_evaluation(layers, self._learned)
             yield env
             if self.shared:

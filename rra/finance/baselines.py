@@ -23,6 +23,18 @@ def equal_orders(inputs: Inputs, decisions: range) -> Array:
     return _orders(inputs, decisions, np.ones(inputs.prices.shape[1]))
 
 
+def held_orders(inputs: Inputs, decisions: range) -> Array:
+    """Buy and hold: one order. Under a volatility target, the drifting mix is scaled at each."""
+    if not inputs.terms.volatility_target:
+        return equal_orders(inputs, decisions[:1])
+    market, rows = inputs.market(), slice(decisions[0], decisions[-1] + 1, decisions.step)
+    kept = np.logical_and.accumulate(market.listed[decisions[0] :], axis=0)
+    shares = np.zeros(market.filled.shape)
+    first = market.filled[decisions[0]]
+    np.divide(market.filled[decisions[0] :], first, shares[decisions[0] :], where=kept)
+    return market.allocate(np.array(decisions), shares[rows], np.ones(len(decisions)))
+
+
 def _optimum(name: str, returns: Array, cap: float, most_short: float) -> Array:
     from skfolio.moments import LedoitWolf
     from skfolio.optimization import MeanRisk, ObjectiveFunction

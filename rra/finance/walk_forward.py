@@ -16,7 +16,14 @@ from rra.agents.loading import FOR_NETWORKS
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum
 from rra.finance import members
-from rra.finance.baselines import EQUAL, HOLD, OPTIMISED, equal_orders, optimised_orders
+from rra.finance.baselines import (
+    EQUAL,
+    HOLD,
+    OPTIMISED,
+    equal_orders,
+    held_orders,
+    optimised_orders,
+)
 from rra.finance.checks import Allowance, large_moves
 from rra.finance.folds import Fold, folds_of, start_of_test
 from rra.finance.inputs import Inputs, Table, prices_of
@@ -186,7 +193,7 @@ def backtest(
             ensembles[fold].append(result[0])
     orders[EQUAL] = equal_orders(inputs, decisions)
     if HOLD in orders:
-        orders[HOLD] = orders[EQUAL][:1]
+        orders[HOLD] = held_orders(inputs, decisions)
     if not any(member.trust for each in ensembles.values() for member in each):
         notes.append("No agent beat equal weights on validation, so each fold held those.")
     records = {name: record_of(inputs, decisions, x) for name, x in orders.items()}

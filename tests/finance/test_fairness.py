@@ -186,7 +186,7 @@ def test_an_untrained_agent_has_no_edge_on_any_terms(terms):
     assert_allclose(result.returns, result.records["equal weights"].returns, atol=1e-12)
     assert "no edge" in str(result.edge)
     if target := terms.get("volatility_target"):
-        assert result.comparison.loc["volatility", "minimum variance"] == pytest.approx(target, 0.2)
+        assert_allclose(result.comparison.loc["volatility"], target, 0.25)
 
 
 def test_the_optimised_baselines_may_go_short_where_the_agent_may():

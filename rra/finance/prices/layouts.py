@@ -15,6 +15,7 @@ from rra.finance.prices.tables import Table
 from rra.finance.prices.words import word
 
 _MOST_FIELDS, _SAMPLED_LINES = 100, 500
+_NO_RETURNS = {*words.PRICES, "open", "high", "low", "volume"}
 
 
 class Column(NamedTuple):
@@ -150,12 +151,8 @@ class _Layout:
         if chosen or (found.isin(self.wanted).any() and _are_fields(found, self.wanted)):
             return fields
         if self._finds_bars and (close := self._close_by_structure(names)) is not None:
-            return [
-                x._replace(field="return" if self._kind == "returns" else "close")
-                if x.label == close
-                else x
-                for x in fields
-            ]
+            field = "return" if self._kind == "returns" else "close"
+            return [x._replace(field=field) if x.label == close else x for x in fields]
         if _are_fields(found, self.wanted) or (key is not None and len(names) > 1):
             return fields
         if self._table.header is None and len(names) > 1:
@@ -194,14 +191,9 @@ class _Layout:
 
     def returns_beside(self, close: Column) -> dict[str, Any]:
         """Each line's "return" as a fraction, and its "rounding", where another field has them."""
-        fields = [x for x in self.columns if x.asset == close.asset and x != close]
-        fields = [
-            x for x in fields if x.field not in (*words.PRICES, "open", "high", "low", "volume")
-        ]
-        if (
-            close.field in words.MIDPOINTS
-            and (crsps := self._field(close, words.FRACTIONS)) is not None
-        ):
+        fields = [x for x in self.columns if x.asset == close.asset and x.field not in _NO_RETURNS]
+        crsps = self._field(close, words.FRACTIONS) if close.field in words.MIDPOINTS else None
+        if crsps is not None:
             return {"return": np.where(crsps >= -1, crsps, np.nan)}  # the rest mark a gap
         if not fields or close.field in words.ADJUSTED:
             return {}
@@ -221,8 +213,9 @@ class _Layout:
         """Empty where a whole bar is 0, which is how a day without trading is often written."""
         body, labels = self._table.body, [x.label for x in self.columns if x.asset == close.asset]
         texts: pd.Series[str] = body[close.label]
-        if len(labels) > 3 and self._kind == "prices":
-            zeros = body.loc[texts.str.fullmatch(r"0[.,]?0*"), labels]
+        is_bar = len(labels) > 3 and self._kind == "prices"
+        if is_bar and (is_zero := texts.str.fullmatch(r"0[.,]?0*")).any():
+            zeros = body.loc[is_zero, labels]
             idle = (numbers_in(zeros) == 0).sum(axis=1) > 3
             texts = texts.mask(texts.index.isin(zeros.index[idle]), "")
         return texts.str.lstrip("-") if close.field in words.MIDPOINTS else texts
