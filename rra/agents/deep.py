@@ -208,7 +208,7 @@ class DeepAgent(Agent[S]):
         parts = list(dict.fromkeys(map(type, objects)))
         try:
             acting = self.networks[self._acting_network]
-            self._watch = Watch(self.networks, map(vars, [*classes, *parts]), strides=True)
+            self._watch = Watch(self.networks, map(vars, [*classes, *parts]), updates=True)
             self._acting_watch = Watch(acting, [self.networks._modules])
         except AttributeError as error:  # a private part of torch has changed
             if self._asked_to_compile is not False:

@@ -15,7 +15,7 @@ _TRUSTED = "torch.nn.", "rra.agents."  # whose modules do the same operations at
 # Private to torch. If one is renamed, the networks run uncompiled.
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _TABLES = "__dict__", "_modules", "_parameters", "_buffers", *_HOOKS
-_facts = operator.attrgetter("requires_grad", "_backward_hooks")
+_gradients = operator.attrgetter("requires_grad", "_backward_hooks")
 _DECORATORS = "rra_kernels.", "contextlib", "functools", "torch."
 _NEVER_RECORDED = {"learn", "evaluate", "diagnose", "policy", "save", "close", "snapshot"}
 _NEVER_RECORDED |= {"resume_from", "_networks", "_prepare", "_round", "_learning_rate"}
@@ -40,9 +40,9 @@ class Watch:
     A policy asks at every step, so each kind of table is compared in the quickest way for it.
     """
 
-    def __init__(self, network: nn.Module, others: Iterable[Any], strides: bool = False) -> None:
-        """`others` are more mappings to watch."""
-        self._strides = strides
+    def __init__(self, network: nn.Module, others: Iterable[Any], updates: bool = False) -> None:
+        """`others` are more mappings to watch. `updates` adds what only an update depends on."""
+        self._updates = updates
         modules = list(network.modules())
         self.runs_own_code = any(map(_runs_own_code, modules)) or any(_global_hooks())
         tables = [getattr(each, name) for each in modules for name in _TABLES]
@@ -59,9 +59,9 @@ class Watch:
 
     def _look(self) -> list[Any]:
         held: Iterable[Any] = map(id, chain.from_iterable(self._views))
-        if self._strides:
-            held = chain(held, map(Tensor.stride, self._tensors))
-        return [*held, *map(Tensor.data_ptr, self._tensors), *map(_facts, self._tensors)]
+        if self._updates:
+            held = chain(held, map(Tensor.stride, self._tensors), map(_gradients, self._tensors))
+        return [*held, *map(Tensor.data_ptr, self._tensors)]
 
     def sees_a_change(self) -> bool:
         try:
