@@ -36,8 +36,6 @@ def _digest(contents: bytes) -> str:
 
 def earlier_files(folder: Path, overwrite: bool) -> list[Path]:
     """Those of a backtest in the folder. Refuses if they, or any others, are in a new one's way."""
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file, not a folder")
     ours = BACKTEST.files(folder) + [folder / REPORT] * is_page("backtest", folder / REPORT)
     tables = [path for path in (folder / f"{x}.csv" for x in _TABLES) if path.exists()]
     if BACKTEST.is_in(folder):

@@ -33,6 +33,8 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _lock(path: Path, wait: bool) -> Iterator[None]:
+    if path.parent.exists() and not path.parent.is_dir():
+        raise NotADirectoryError(f"{path.parent} is a file, not a folder")
     with naming(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         held = FileLock(path).acquire(blocking=wait)
@@ -59,8 +61,6 @@ def locked(folder: Path) -> Iterator[None]:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """For the whole of a training. It refuses a folder that is in use, or cannot be written."""
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file, not a folder")
     try:
         with _lock(folder / _WORKING, wait=False):
             settle(folder)
