@@ -21,6 +21,7 @@ from rra.agents.batches import Batch
 from rra.agents.collector import Collector, Episode, TrainingError, Transition
 from rra.agents.optimizer import Diverged
 from rra.agents.policy import Policy
+from rra.agents.seeding import EVALUATION, TRAINING
 from rra.agents.sources import EnvLike, world_of
 from rra.agents.spaces import Array
 from rra.agents.world import World
@@ -35,8 +36,6 @@ from rra.targets.methods import choose_method
 
 S = TypeVar("S", bound=Settings)
 E = TypeVar("E")
-
-_TRAINING, _EVALUATION = range(2)  # random streams
 
 
 class Progress:
@@ -105,7 +104,7 @@ class Agent(ABC, Generic[S]):
             self.method = choose_method(method, self.objective, limit, self._on_policy)
         self.steps = 0
         """The environment steps that it has learned from."""
-        self._random = np.random.default_rng([self.seed, _TRAINING])
+        self._random = np.random.default_rng([self.seed, TRAINING])
         self._tracker = self.method.tracker(self.settings.n_envs)
         self._features = Features(self._tracker)
         self._collector: Collector | None = None
@@ -268,7 +267,7 @@ class Agent(ABC, Generic[S]):
         """
         episodes = whole_number("episodes", episodes, 1)
         seed = self.seed if seed is None else whole_number("seed", seed, 0)
-        random, seeds = np.random.default_rng([seed, _EVALUATION]), None
+        random, seeds = np.random.default_rng([seed, EVALUATION]), None
         longest = max(longest or evaluation.LONGEST_EPISODE, self.world.time_limit or 0)
         with self.world.for_evaluation(episodes, seed) as env:
             if self.world.shared:

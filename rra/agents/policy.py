@@ -1,8 +1,6 @@
 """A trained agent, for use in someone else's loop."""
 
 import math
-import os
-import threading
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,13 +9,10 @@ from numpy.typing import ArrayLike
 from rra.agents.spaces import Array
 from rra.agents.world import World
 from rra.targets.features import Features
+from rra_kernels.locks import fork_safe_lock
 
 _NO = np.zeros(1, bool)
-_lock = threading.RLock()  # the policies of one agent share its buffers
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_lock = fork_safe_lock()  # the policies of one agent share its buffers
 
 
 class Acting(Protocol):

@@ -9,6 +9,8 @@ import torch
 
 from rra.agents.references import reachable
 
+TRAINING, EVALUATION = range(2)  # random streams
+
 _GENERATORS = np.random.BitGenerator, random.Random, torch.Generator
 _WIDEST = 1000  # a larger collection is data, and too long to search
 _LEAST_ENTROPY = 2**96  # the system gives 128 bits, and a seed that someone typed far fewer

@@ -16,7 +16,7 @@ _DESCRIBED = "id", "observation_parts", "action_parts", "time_limit", "arguments
 
 @dataclass
 class World:
-    """Enough to act. Its subclasses, in `sources`, can also run the environment."""
+    """Enough to act. Its subclasses, in `live` and `sources`, can also run the environment."""
 
     id: str | None
     observation_parts: list[Part]

@@ -57,7 +57,8 @@ def sweep(
         prepared(table, asdict(where) | {"device": running.device}, out) for table in tables
     ]
     with locked(out):  # refuses a folder that cannot be written, before any work
-        results, tested, failures = {}, {}, []
+        pass
+    results, tested, failures = {}, {}, []
 
     def fail(labels: dict[str, str], error: BaseException) -> None:
         failures.append(labels | {"error": f"{type(error).__name__}: {error}"})

@@ -1,7 +1,8 @@
 """Refuses prices that would flatter a backtest, whether from a file, a download or a DataFrame."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,15 @@ _LARGE_MOVE, _NO_SPLIT_BELOW, _PAST_A_WEEKS, _PAST_ANY = np.log([1.4, 1.55, 2.7,
 _NEAR_A_HALF, _WEEKEND, _WEEK = 0.035, 4, 7
 _MONTHLY_SPREAD, _FEWEST_MOVES = 0.08, 12  # of a stock's log price, where it has too few moves
 _STALE_DAYS, _STALE_ROWS = 100, 4
+_MOST_NAMED = 5
 
 Allowance = bool | Collection[str]
+
+
+def first_few(texts: Iterable[str], count: int) -> str:
+    """Of `count` texts, for a message, with the number of the others."""
+    others = count - _MOST_NAMED
+    return "; ".join(islice(texts, _MOST_NAMED)) + f"; and {others:,} more" * (others > 0)
 
 
 def _days(dates: pd.Index) -> Any:
@@ -84,12 +92,12 @@ def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
 
     def listed(moves: Any) -> str:
         places = np.argwhere(moves)
-        named = "; ".join(
+        named = (
             f"{prices.columns[y]} from {before[x, y]:g} to {table[x, y]:g} on "
             f"{prices.index[x]:%Y-%m-%d} ({table[x, y] / before[x, y] - 1:+.0%})"
-            for x, y in places[:5]
+            for x, y in places
         )
-        return named + f"; and {len(places) - 5:,} more" * (len(places) > 5)
+        return first_few(named, len(places))
 
     if suspect.any():
         raise ValueError(

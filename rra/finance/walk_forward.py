@@ -24,7 +24,7 @@ from rra.finance.baselines import (
     held_orders,
     optimised_orders,
 )
-from rra.finance.checks import Allowance, large_moves
+from rra.finance.checks import Allowance, first_few, large_moves
 from rra.finance.folds import Fold, folds_of, start_of_test
 from rra.finance.inputs import Inputs, Table, prices_of
 from rra.finance.members import Training
@@ -63,13 +63,13 @@ def _take_terms(options: dict[str, Any], learner: str) -> Terms:
 
 
 def _on_delistings(delistings: pd.DataFrame) -> list[str]:
-    named = "; ".join(
+    texts = (
         f"{asset} after {date:%Y-%m-%d}, at {gain:+.0%}"
         + f" (its next price was {later / price - 1:+.0%})" * bool(later > 0)
-        for asset, date, price, _, gain, later in delistings.head(5).to_numpy()
+        for asset, date, price, _, gain, later in delistings.to_numpy()
     )
-    more = f"; and {len(delistings) - 5:,} more" * (len(delistings) > 5)
-    note = f"Prices stopped, and any position was closed at the delisting_return: {named}{more}."
+    named = first_few(texts, len(delistings))
+    note = f"Prices stopped, and any position was closed at the delisting_return: {named}."
     return [note] * bool(named)
 
 

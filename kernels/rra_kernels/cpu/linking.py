@@ -1,8 +1,6 @@
 """Loads a kernel's object file into the process, from the cache or freshly built."""
 
 import ctypes
-import os
-import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,16 +11,13 @@ import llvmlite.binding as llvm
 
 from rra_kernels.cpu import cache as disk
 from rra_kernels.cpu.object_files import undefined_symbols
+from rra_kernels.locks import fork_safe_lock
 
 Native = Callable[[bytes], None]
 
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # calls release the GIL
 _loaded: dict[str, tuple[Native, Any]] = {}
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half way through
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_lock = fork_safe_lock()  # a child must not inherit a compiler that is half way through
 
 
 @cache
