@@ -11,11 +11,11 @@ import numpy as np
 from timing import header, machine, microseconds, row
 
 from rra import finance
-from rra_envs.base import Batched
-from rra_envs.market import Market
-from rra_envs.portfolio import Portfolio
-from rra_envs.terms import Terms
-from rra_envs.tilts import Tilts
+from rra_envs.base.simulation import Batched
+from rra_envs.markets.market import Market
+from rra_envs.markets.portfolio import Portfolio
+from rra_envs.markets.terms import Terms
+from rra_envs.markets.tilts import Tilts
 
 ASSETS, COPIES = (12, 50, 500), (128, 1024)
 MARKETS = {

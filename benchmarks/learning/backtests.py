@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rra import finance
-from rra.agents.evaluation import margin
+from rra.agents.acting.evaluation import margin
 from rra.finance.metrics import sharpe
 
 SECTORS = "^GSPC ^GSPE " + " ".join(f"^SP500-{x}" for x in range(15, 65, 5))

@@ -12,10 +12,10 @@ import gymnasium
 import numpy as np
 
 import rra
-from rra.agents.evaluation import margin
-from rra.experiments.options import Options
-from rra.experiments.plan import Plan
-from rra.experiments.runner import run_sweep
+from rra.agents.acting.evaluation import margin
+from rra.experiments.runs.options import Options
+from rra.experiments.runs.plan import Plan
+from rra.experiments.sweeps.runner import run_sweep
 from rra.workers import Workers
 
 CASES = json.loads((Path(__file__).parents[2] / "tests/cases/mdps.json").read_text())

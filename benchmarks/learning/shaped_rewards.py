@@ -12,9 +12,9 @@ from gymnasium.wrappers import TimeLimit
 from joblib import Parallel, delayed
 
 import rra
-from rra.agents.evaluation import margin
-from rra_envs.regime_market import RegimeMarket, weights_of
-from rra_envs.shaping import SHAPES, Shaped
+from rra.agents.acting.evaluation import margin
+from rra_envs.markets.regime_market import RegimeMarket, weights_of
+from rra_envs.markets.shaping import SHAPES, Shaped
 
 RESULTS = Path("runs/shaped-rewards")
 CONTENDERS = {  # the objective, the method and the shape of the reward

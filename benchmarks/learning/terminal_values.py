@@ -11,7 +11,7 @@ import torch
 from matplotlib.figure import Figure
 
 import rra
-from rra.agents.evaluation import margin
+from rra.agents.acting.evaluation import margin
 
 RESULTS = Path("runs/terminal-values")
 GAMMA, SEEDS, POINTS = 0.99, range(5), 20

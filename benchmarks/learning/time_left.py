@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 import rra
-from rra.agents.evaluation import margin
+from rra.agents.acting.evaluation import margin
 from rra.targets.methods import EpisodeMethod, Method
 
 SEEDS, STEPS = range(20), 20_000

@@ -3,14 +3,14 @@
 import gymnasium
 
 for _name, _module, _batched, _limit in [
-    ("Tabular", "tabular", "make_batched", 1000),
-    ("Grid", "grid", "make_batched", 100),
-    ("Wind", "wind", "make_batched", 128),
-    ("RegimeMarket", "regime_market", "make_batched", 252),
-    ("Portfolio", "portfolio", "make_batched", None),
-    ("Cycle", "misaligned", "make_batched_cycle", 500),
-    ("PositiveMDP", "misaligned", "make_batched_positive", 500),
-    ("NegativeMDP", "misaligned", "make_batched_negative", 500),
+    ("Tabular", "problems.tabular", "make_batched", 1000),
+    ("Grid", "problems.grid", "make_batched", 100),
+    ("Wind", "problems.wind", "make_batched", 128),
+    ("RegimeMarket", "markets.regime_market", "make_batched", 252),
+    ("Portfolio", "markets.portfolio", "make_batched", None),
+    ("Cycle", "problems.misaligned", "make_batched_cycle", 500),
+    ("PositiveMDP", "problems.misaligned", "make_batched_positive", 500),
+    ("NegativeMDP", "problems.misaligned", "make_batched_negative", 500),
 ]:
     gymnasium.register(
         f"rra/{_name}-v0",

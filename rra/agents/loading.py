@@ -10,17 +10,17 @@ import gymnasium
 from torch import Tensor
 
 from rra import storage
-from rra.agents.a2c import A2C
-from rra.agents.agent import Agent
-from rra.agents.dqn import DQN
-from rra.agents.networks import Body
-from rra.agents.ppo import PPO
-from rra.agents.q_learning import QLearning
-from rra.agents.sac import SAC
-from rra.agents.sources import EnvLike, Vectorised, world_of
-from rra.agents.spaces import Actions
-from rra.agents.td3 import TD3
-from rra.agents.world import World
+from rra.agents.algorithms.a2c import A2C
+from rra.agents.algorithms.dqn import DQN
+from rra.agents.algorithms.ppo import PPO
+from rra.agents.algorithms.q_learning import QLearning
+from rra.agents.algorithms.sac import SAC
+from rra.agents.algorithms.td3 import TD3
+from rra.agents.base.agent import Agent
+from rra.agents.networks.modules import Body
+from rra.agents.sampling.spaces import ActionSpec
+from rra.agents.sources.kinds import EnvLike, VectorSource, source_of
+from rra.agents.sources.source import EnvSource
 from rra.algebra import Aggregator
 
 LEARNERS: dict[str, type[Agent[Any]]] = {
@@ -30,9 +30,9 @@ FOR_NETWORKS = "network", "device", "compiled"
 """The arguments that only a learner with networks takes."""
 
 
-def _world(record: dict[str, Any], env: EnvLike | None) -> World:
-    saved, limit = World.described(record["environment"]), record["settings"].get("time_limit")
-    saved.actions = Actions(saved.action_parts, record["action_scale"])
+def _world(record: dict[str, Any], env: EnvLike | None) -> EnvSource:
+    saved, limit = EnvSource.described(record["environment"]), record["settings"].get("time_limit")
+    saved.actions = ActionSpec(saved.action_parts, record["action_scale"])
     saved.limit_is_inferred = record["limit_is_inferred"]
     if by_id := env is None:
         spec = gymnasium.registry.get(str(saved.id))  # unlike `make`, this imports no "module:id"
@@ -41,29 +41,30 @@ def _world(record: dict[str, Any], env: EnvLike | None) -> World:
         steps = -1 if saved.limit_is_inferred else saved.time_limit or -1
         env = partial(gymnasium.make, spec, max_episode_steps=steps, **saved.arguments)
     assert env is not None
-    world = world_of(env, limit, by_id)
-    if saved.limit_is_inferred and not world.time_limit:
-        world.time_limit, world.limit_is_inferred = saved.time_limit, True
-    if not saved.time_limit and isinstance(world, Vectorised):  # format 1 could overlook one
-        world.time_limit = None
-    if world.action_parts != saved.action_parts:
+    source = source_of(env, limit, by_id)
+    if saved.limit_is_inferred and not source.time_limit:
+        source.time_limit, source.limit_is_inferred = saved.time_limit, True
+    if not saved.time_limit and isinstance(source, VectorSource):  # format 1 could overlook one
+        source.time_limit = None
+    if source.action_parts != saved.action_parts:
         raise ValueError(
-            f"the agent was trained with the actions {saved.action_parts}, not {world.action_parts}"
+            f"the agent was trained with the actions {saved.action_parts}, "
+            f"not {source.action_parts}"
         )
     # A dict's keys may come in another order; the network knows them in the saved one.
     outlines = [
         sorted(
             (str(x.path), x.shape, x.discrete and (x.low, x.high)) for x in each.observation_parts
         )
-        for each in (saved, world)
+        for each in (saved, source)
     ]
     if outlines[0] != outlines[1]:
         raise ValueError(
             f"the agent was trained with the observations {outlines[0]}, not {outlines[1]}"
         )
-    world.observation_parts, world.observations = saved.observation_parts, saved.observations
-    world.actions = saved.actions
-    return world
+    source.observation_parts, source.observations = saved.observation_parts, saved.observations
+    source.actions = saved.actions
+    return source
 
 
 def _migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -73,11 +74,11 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
         ((high + low) / 2, (high - low) / 2) if math.isfinite(high - low) else (0, 1)
         for low, high in zip(part["low"], part["high"], strict=True)
     ]
-    if (world := record["environment"])["id"] == "rra/Portfolio-v0" and world["arguments"]:
-        arguments = world["arguments"] | {
-            "delisting_return": world["arguments"].get("delisting_return", 0.0)
+    if (source := record["environment"])["id"] == "rra/Portfolio-v0" and source["arguments"]:
+        arguments = source["arguments"] | {
+            "delisting_return": source["arguments"].get("delisting_return", 0.0)
         }
-        record = record | {"environment": world | {"arguments": arguments}}
+        record = record | {"environment": source | {"arguments": arguments}}
     subclass = None if record["learner"] in LEARNERS else record["learner"]
     added = {
         "subclass": subclass,
@@ -112,13 +113,13 @@ def restore(
     if record.get("own_network") and arguments.get("network") is None:
         raise ValueError("the agent has a network of your own: give it again, with network=...")
     objective = storage.restore_objective(record["objective"], objective)
-    world = _world(record, env)
-    if world.fixed_size:
-        settings["n_envs"] = world.fixed_size
+    source = _world(record, env)
+    if source.fixed_size:
+        settings["n_envs"] = source.fixed_size
     if issubclass(learner, QLearning):
         arguments = {k: x for k, x in arguments.items() if k not in FOR_NETWORKS}
     settings |= {"seed": record["seed"], "method": record["method"]}
-    agent = learner(world, objective, **settings, **arguments)
+    agent = learner(source, objective, **settings, **arguments)
     if modify:
         modify(agent)
     agent.resume_from(record, tensors)

@@ -8,31 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from rra.agents.batches import Batch, Loop
-from rra.agents.evaluation import LONGEST_EPISODE, Endless
-from rra.agents.world import World
+from rra.agents.acting.evaluation import LONGEST_EPISODE, Endless
+from rra.agents.sampling.vec_envs import SerialVecEnv, VecEnv
+from rra.agents.sources.source import EnvSource
 
 _LONGEST_LIMIT, _MOST_EPISODES, _ENOUGH_STEPS = 20_000, 50, 2000
 _MOST_SECONDS = 10
 _ACTIONS_AT_ONCE = 256
 
 
-def _random_episodes(world: World, longest: int) -> Any:
+def _random_episodes(source: EnvSource, longest: int) -> Any:
     """Yields each one's length, and whether it was truncated, until the time is up.
 
     Raises `Endless` at one of more than `longest` steps.
     """
     random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
-    with world.for_evaluation(1, 0) as env:
-        batch = env if isinstance(env, Batch) else Loop([env], world.observations)
+    with source.for_evaluation(1, 0) as env:
+        batch = env if isinstance(env, VecEnv) else SerialVecEnv([env], source.observations)
         batch.reset(random)
         length = 0
         while True:
-            drawn = world.actions.uniform(_ACTIONS_AT_ONCE * batch.size, random)
-            for actions in np.split(world.actions.for_environment(drawn), _ACTIONS_AT_ONCE):
+            drawn = source.actions.uniform(_ACTIONS_AT_ONCE * batch.size, random)
+            for actions in np.split(source.actions.for_environment(drawn), _ACTIONS_AT_ONCE):
                 step = batch.step(actions)
-                length += int(step.real[0])
-                if step.real[0] and (step.terminated[0] or step.truncated[0]):
+                length += int(step.valid[0])
+                if step.valid[0] and (step.terminated[0] or step.truncated[0]):
                     yield length, bool(step.truncated[0])
                     length = 0
                 if length >= longest:
@@ -57,18 +57,18 @@ def limit_among(episodes: Iterable[tuple[int, bool]]) -> int | None:
     return longest if cuts.count(longest) >= max(200 / (longest or 1), 2) else None
 
 
-def undeclared_limit(world: World) -> int | None:
+def undeclared_limit(source: EnvSource) -> int | None:
     """The step at which the environment itself truncates every episode, if there is one."""
     episodes: Iterator[tuple[int, bool]]
-    with closing(_random_episodes(world, _LONGEST_LIMIT)) as episodes:
+    with closing(_random_episodes(source, _LONGEST_LIMIT)) as episodes:
         try:
             return limit_among(islice(episodes, _MOST_EPISODES))
         except Endless:
             return None
 
 
-def require_episodes(world: World) -> None:
+def require_episodes(source: EnvSource) -> None:
     """Refuses a continuing task with no time limit, which no evaluation could score."""
-    if not world.time_limit:
-        with closing(_random_episodes(world, LONGEST_EPISODE)) as episodes:
+    if not source.time_limit:
+        with closing(_random_episodes(source, LONGEST_EPISODE)) as episodes:
             next(episodes, None)

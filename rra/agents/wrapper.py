@@ -6,10 +6,10 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from rra.agents.spaces import Array, Observations, parts_of
+from rra.agents.sampling.spaces import Array, ObservationEncoder, leaves_of
 from rra.algebra import Aggregator, as_objective
 from rra.targets import Tracker
-from rra_envs.limits import time_limit_of
+from rra_envs.base.limits import time_limit_of
 
 
 class ObjectiveWrapper(
@@ -29,7 +29,7 @@ class ObjectiveWrapper(
         gymnasium.utils.RecordConstructorArgs.__init__(self, objective=objective)
         super().__init__(env)
         self.objective = as_objective(objective)
-        self._encoder = Observations(list(parts_of(env.observation_space)))
+        self._encoder = ObservationEncoder(list(leaves_of(env.observation_space)))
         self._limit = time_limit_of(env)
         # Not told the limit: its signals would count on it, and an outer wrapper may end sooner.
         self._tracker = Tracker(self.objective)

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from rra.targets.ragged import Array
-from rra_envs.table import Table
+from rra_envs.problems.table import Table
 
 _MOST_WORK = 3e8  # multiplications: about a second
 

@@ -9,7 +9,7 @@ import numpy as np
 from rra.algebra import Aggregator
 from rra.algebra.builtins import dsum
 from rra.alignment.arguments import checked
-from rra_envs.table import table_of
+from rra_envs.problems.table import table_of
 
 _MARGIN = 1.001
 _EFFECTS = {

@@ -18,7 +18,7 @@ from rra.cli.report import report
 from rra.cli.sweep import sweep
 from rra.cli.train import resume, train
 from rra.cli.weights import weights
-from rra.experiments.own_code import library_folders
+from rra.experiments.user_files.own_code import library_folders
 from rra.settings.checks import one_of
 
 COMMANDS: dict[str, Callable[..., None]] = {

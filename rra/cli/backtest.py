@@ -9,10 +9,10 @@ import tyro
 from rra.cli.parsing import Flat, Steps
 from rra.cli.prices import Reading, Tickers, tables_from
 from rra.cli.showing import bar, print_json
-from rra.experiments.own_code import objective_of
+from rra.experiments.user_files.own_code import objective_of
 from rra.pages import REPORT
 from rra.workers import Workers
-from rra_envs.terms import Terms
+from rra_envs.markets.terms import Terms
 
 if TYPE_CHECKING:
     from rra.finance.result import Backtest

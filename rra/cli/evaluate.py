@@ -6,7 +6,7 @@ import tyro
 
 from rra.cli.parsing import Flat, Unset
 from rra.cli.showing import print_figures, print_json
-from rra.experiments.own_code import OwnCode, objective_of
+from rra.experiments.user_files.own_code import OwnCode, objective_of
 
 
 def evaluate(
@@ -32,9 +32,9 @@ def evaluate(
         json: Print the result as JSON, with each episode's.
         own: Code that a folder names is never run, so give yours again.
     """
-    from rra.experiments.filming import film
-    from rra.experiments.metrics import figures_of
-    from rra.experiments.run import BEST, Run
+    from rra.experiments.reports.filming import film
+    from rra.experiments.runs.metrics import figures_of
+    from rra.experiments.runs.run import BEST, Run
 
     if gif and gif.suffix.lower() != ".gif":
         raise ValueError(f"--gif takes a name that ends in .gif, not {gif.name}")

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from rra.experiments.own_code import objective_of
+from rra.experiments.user_files.own_code import objective_of
 
 
 def explain(objective: str, /, source: Literal["numba", "triton"] | None = None) -> None:

@@ -5,7 +5,7 @@ import tyro
 
 from rra.cli.parsing import Flat, Unset
 from rra.cli.showing import print_json
-from rra.experiments.own_code import OwnCode
+from rra.experiments.user_files.own_code import OwnCode
 
 
 def report(
@@ -23,8 +23,8 @@ def report(
         json: Print its path as JSON.
         own: To score every agent on your objectives, or to play one that has no result.
     """
-    from rra.experiments.report import report_path, write_report
-    from rra.experiments.run import Run
+    from rra.experiments.reports.report import report_path, write_report
+    from rra.experiments.runs.run import Run
     from rra.pages import REPORT
 
     if not folders:

@@ -27,7 +27,7 @@ def bar(total: int | None, done: int = 0) -> Iterator[Any]:
 
 
 def print_json(value: Any) -> None:
-    from rra.experiments.metrics import strict
+    from rra.experiments.runs.metrics import strict
 
     print(json.dumps(strict(value)))
 

@@ -10,8 +10,8 @@ from rra.cli.backtest import summary_of
 from rra.cli.parsing import Flat, Unset, UnsetSteps
 from rra.cli.showing import bar, print_json
 from rra.cli.sweep_backtests import prepared
-from rra.experiments.options import Options
-from rra.experiments.own_code import OwnCode, is_path
+from rra.experiments.runs.options import Options
+from rra.experiments.user_files.own_code import OwnCode, is_path
 from rra.settings.checks import whole_number
 from rra.workers import Workers
 
@@ -39,11 +39,11 @@ def sweep(
         where: This machine, or a cluster.
         running: These change no result.
     """
-    from rra.experiments.report import report_path, write_report
-    from rra.experiments.run import Run
-    from rra.experiments.runner import SKIPPED, run_sweep
-    from rra.experiments.summary import labels_of, markdown, summarise
-    from rra.experiments.sweep import read_sweep
+    from rra.experiments.reports.report import report_path, write_report
+    from rra.experiments.runs.run import Run
+    from rra.experiments.sweeps.runner import SKIPPED, run_sweep
+    from rra.experiments.sweeps.summary import labels_of, markdown, summarise
+    from rra.experiments.sweeps.sweep import read_sweep
     from rra.storage.files import locked
     from rra.storage.folder import BACKTEST
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rra.cli.backtest import backtest
 from rra.cli.parsing import parse
-from rra.experiments.own_code import objective_of
+from rra.experiments.user_files.own_code import objective_of
 
 if TYPE_CHECKING:
     from rra.finance.result import Backtest

@@ -13,13 +13,13 @@ import tyro
 from rra.cli.hyperparameters import Hyperparameters
 from rra.cli.parsing import Flat, Unset, UnsetSteps
 from rra.cli.showing import bar, print_figures, print_json
-from rra.experiments.options import Options
-from rra.experiments.own_code import OwnCode, is_path
+from rra.experiments.runs.options import Options
+from rra.experiments.user_files.own_code import OwnCode, is_path
 from rra.settings.checks import whole_number
 
 if TYPE_CHECKING:
     from rra.agents import Agent, Progress
-    from rra.experiments.run import Run
+    from rra.experiments.runs.run import Run
 
 
 def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -87,9 +87,9 @@ def train(
         running: These change no result.
         settings: An environment's preset goes over these defaults.
     """
-    from rra.experiments.metrics import board_writer
-    from rra.experiments.plan import Plan, environment_of, read_plan
-    from rra.experiments.run import Run
+    from rra.experiments.runs.metrics import board_writer
+    from rra.experiments.runs.plan import Plan, environment_of, read_plan
+    from rra.experiments.runs.run import Run
     from rra.storage.files import claimed
 
     given = asdict(read_plan(Path(env)) if env.lower().endswith(".toml") else Plan({"id": env}))
@@ -132,7 +132,7 @@ def resume(
         own: Code that a folder names is never run, so give yours again.
         running: These change no result.
     """
-    from rra.experiments.run import Run
+    from rra.experiments.runs.run import Run
     from rra.storage.files import claimed
 
     old = Run.open(folder)
@@ -158,7 +158,7 @@ def resume(
 
 def _train(run: "Run", agent: "Agent[Any]", running: Options, folder: Path) -> dict[str, Any]:
     """The result. `folder` is the one that the user has named."""
-    from rra.experiments import training
+    from rra.experiments.runs import training
 
     shown_at, objective = 0.0, run.plan.objective
 

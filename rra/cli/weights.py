@@ -2,7 +2,7 @@ from pathlib import Path
 
 from rra.cli.parsing import Flat, Unset
 from rra.cli.prices import Reading, Tickers, tables_from
-from rra.experiments.own_code import objective_of
+from rra.experiments.user_files.own_code import objective_of
 
 
 def weights(

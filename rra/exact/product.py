@@ -10,7 +10,7 @@ from rra.algebra import Aggregator
 from rra.algebra.fold import REWARD
 from rra.targets import Tracker
 from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED
-from rra_envs.table import Table
+from rra_envs.problems.table import Table
 from rra_kernels.function import Function
 from rra_kernels.scan import states
 

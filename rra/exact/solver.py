@@ -11,7 +11,7 @@ from scipy.sparse import csgraph, linalg
 from rra.algebra import Aggregator, as_objective
 from rra.exact.product import Array, Layer, Product
 from rra.targets.channels import channels_of
-from rra_envs.table import table_of
+from rra_envs.problems.table import table_of
 
 _SWEEPS_PER_SOLVE = 500
 _CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value

@@ -6,7 +6,7 @@ import numpy as np
 
 from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
-from rra_envs.base import Array
+from rra_envs.base.simulation import Array
 
 EQUAL, HOLD = "equal weights", "buy and hold"
 OPTIMISED = "minimum variance", "maximum Sharpe"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rra_envs.base import Array
+from rra_envs.base.simulation import Array
 
 
 def differences(

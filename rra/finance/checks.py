@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rra.finance.prices import structure
-from rra_envs.market import listed_in
+from rra_envs.markets.market import listed_in
 
 _LARGE_MOVE, _NO_SPLIT_BELOW, _PAST_A_WEEKS, _PAST_ANY = np.log([1.4, 1.55, 2.7, 8])
 _NEAR_A_HALF, _WEEKEND, _WEEK = 0.035, 4, 7

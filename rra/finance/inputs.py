@@ -14,9 +14,9 @@ from rra.finance.checks import Allowance, large_moves, require_current, require_
 from rra.finance.prices import read_features, read_prices, read_returns
 from rra.finance.prices.calendars import by_day, is_intraday, with_spellings_merged
 from rra.finance.prices.returns import as_fractions, compounded
-from rra_envs.market import Market, periods_per_year
-from rra_envs.terms import Terms
-from rra_envs.tilts import Tilts
+from rra_envs.markets.market import Market, periods_per_year
+from rra_envs.markets.terms import Terms
+from rra_envs.markets.tilts import Tilts
 
 MOST_ASSETS, MOST_PRICES = 2_000, 20_000_000
 _FILES = str, os.PathLike, list

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rra.agents import LEARNERS, Agent, Progress
-from rra.agents.agent import Snapshot
+from rra.agents.base.agent import Snapshot
 from rra.algebra import Aggregator, as_objective
 from rra.finance.bootstrap import differences
 from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
 from rra.finance.verdict import value_of
-from rra_envs.base import Array
-from rra_envs.shaping import Shaped
-from rra_envs.tilts import Tilts
+from rra_envs.base.simulation import Array
+from rra_envs.markets.shaping import Shaped
+from rra_envs.markets.tilts import Tilts
 
 _CHECKS, _DRAWS = 8, 100
 
@@ -57,7 +57,7 @@ def _walk(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Ar
     policy, action = agent and agent.policy(), env.equal_weights
     for step in range(len(dates)):
         if agent and policy:
-            going_on = step % (agent.world.time_limit or 1)
+            going_on = step % (agent.env_source.time_limit or 1)
             action = policy(env.observe(state), rewards[step - 1] if going_on else None)
         reward, _, _, info = env.advance(state, action, random)
         orders[step], rewards[step] = info["weights"][0], reward[0]
@@ -86,7 +86,7 @@ def train(
     agent, env = training.agent(inputs, fold, seed), inputs.until(fold.test).environment()
     if getattr(agent.settings, "calibrate", False):
         goal = as_objective(agent.settings.rank_by)
-    judge, step = value_of(goal, agent.world.time_limit or 1), decisions.step
+    judge, step = value_of(goal, agent.env_source.time_limit or 1), decisions.step
     dates = _from(fold.validation, range(fold.test, fold.test - step + 1, step))
     equal = _walk(env, None, dates)[1]
     best, checks = (-math.inf, equal, agent.snapshot()), 0

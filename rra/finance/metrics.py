@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rra.finance.records import Record
-from rra_envs.base import Array
+from rra_envs.base.simulation import Array
 
 _ROUNDING, _TAIL = 1e-12, 0.05
 RATIOS = "sharpe", "sortino", "calmar"

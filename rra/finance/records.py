@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from rra.finance.inputs import Inputs
-from rra_envs import ledger
-from rra_envs.base import Array
+from rra_envs.base.simulation import Array
+from rra_envs.markets import ledger
 
 
 @dataclass(frozen=True, eq=False)

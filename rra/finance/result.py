@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rra.agents.loading import restore
-from rra.agents.networks import Body
+from rra.agents.networks.modules import Body
 from rra.algebra import Aggregator, builtins
 from rra.finance import report, saving
 from rra.finance.baselines import EQUAL
@@ -25,7 +25,7 @@ from rra.finance.records import Record
 from rra.finance.verdict import Edge, objective_edge, sharpe_edge
 from rra.pages import is_page
 from rra.storage.files import replace_file
-from rra_envs.tilts import episode_length
+from rra_envs.markets.tilts import episode_length
 
 AGENT = "agent"
 

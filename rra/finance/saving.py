@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from rra import storage
-from rra.agents.agent import Snapshot
+from rra.agents.base.agent import Snapshot
 from rra.algebra import Aggregator
 from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
@@ -21,7 +21,7 @@ from rra.pages import REPORT, is_page
 from rra.storage import files
 from rra.storage.folder import BACKTEST, read_record
 from rra.storage.nesting import prefixed, under
-from rra_envs.terms import Terms
+from rra_envs.markets.terms import Terms
 
 if TYPE_CHECKING:
     from rra.finance.result import Backtest

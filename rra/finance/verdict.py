@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rra.agents.collector import Episode
-from rra.agents.evaluation import estimate
+from rra.agents.acting.evaluation import estimate
+from rra.agents.sampling.collector import Episode
 from rra.algebra import Aggregator
 from rra.finance.bootstrap import differences
 from rra.finance.metrics import sharpe
 from rra.finance.records import Record
-from rra_envs.base import Array
+from rra_envs.base.simulation import Array
 
 _DRAWS, _DRAWS_OF_AN_OBJECTIVE = 2000, 1000
 _SHARPE = "Sharpe ratio"

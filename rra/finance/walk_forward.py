@@ -34,8 +34,8 @@ from rra.finance.result import AGENT, Backtest
 from rra.settings.checks import one_of, whole_number
 from rra.settings.learners import SETTINGS
 from rra.workers import Job, Workers
-from rra_envs.shaping import SHAPES
-from rra_envs.terms import Terms
+from rra_envs.markets.shaping import SHAPES
+from rra_envs.markets.terms import Terms
 
 MOST_SEEDS = 100
 _LEARNERS = "PPO", "A2C", "TD3", "SAC"

@@ -48,11 +48,11 @@ class Method(ABC):
     def refresh(self, tracker: Tracker) -> None:  # noqa: B027
         """Brings `score` up to date with what the training tracker has seen."""
 
-    def pause(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         """What training has changed in it."""
         return {"impatience": self.impatience}
 
-    def go_on_from(self, paused: dict[str, Any]) -> None:
+    def load_state_dict(self, paused: dict[str, Any]) -> None:
         self.impatience = paused["impatience"]
 
     def move_to(self, device: torch.device) -> None:  # noqa: B027
@@ -149,11 +149,11 @@ class EpisodeMethod(Method):
         if self._pooled:
             self._weights.copy_(torch.from_numpy(tracker.channel_weights()))
 
-    def pause(self) -> dict[str, Any]:
-        return super().pause() | {"weights": self._weights.numpy(force=True)}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"weights": self._weights.numpy(force=True)}
 
-    def go_on_from(self, paused: dict[str, Any]) -> None:
-        super().go_on_from(paused)
+    def load_state_dict(self, paused: dict[str, Any]) -> None:
+        super().load_state_dict(paused)
         self._weights.copy_(torch.from_numpy(paused["weights"]))
 
     def move_to(self, device: torch.device) -> None:

@@ -106,8 +106,8 @@ def test_each_sample_has_its_own_episodes_shift(gamma, method, lanes, capacity, 
 
     agent.learn(300, inspect)
     stored = agent._replay._stored
-    raw = [log[number][0][time] for number, time in stored.states[stored.real, :2].astype(int)]
-    assert stored.signals[stored.real, 0].tolist() == raw
+    raw = [log[number][0][time] for number, time in stored.states[stored.valid, :2].astype(int)]
+    assert stored.signals[stored.valid, 0].tolist() == raw
     assert seen == {False, True}
 
 
@@ -118,7 +118,7 @@ def test_the_fit_is_on_the_episodes_that_the_replay_holds():
         400
     )
     stored, right = agent._replay._stored, rra.Calibrator(0.8)
-    held = (log[number] for number in set(stored.states[stored.real, 0].astype(int)))
+    held = (log[number] for number in set(stored.states[stored.valid, 0].astype(int)))
     right.fit([rewards for rewards, ended in held if ended])
     assert agent.calibrator.targets == pytest.approx(right.targets)
     assert agent._updates == (400 - 40) // 2 + 1 + 7

@@ -386,10 +386,10 @@ def test_a_vector_environments_statistics_are_saved(kind, inside, given, tmp_pat
         return make if given == "factory" else make()
 
     with trained(env()) as agent:
-        learned = copy.deepcopy(agent.world.wrapper_state())
+        learned = copy.deepcopy(agent.env_source.wrapper_state())
         right = played(agent.evaluate(6))
         agent.save(tmp_path)
-        np.testing.assert_equal(agent.world.wrapper_state(), learned)
+        np.testing.assert_equal(agent.env_source.wrapper_state(), learned)
     assert learned["NormalizeObservation", 0, "obs_rms", "count"] > 30
     with rra.load(tmp_path, env()) as loaded:
         assert played(loaded.evaluate(6)) == right
@@ -400,7 +400,7 @@ def test_training_goes_on_with_all_that_its_wrappers_had_learned(tmp_path):
         return Bonus(wrappers.NormalizeObservation(Walk()))
 
     trained(make).save(tmp_path)
-    for env in rra.load(tmp_path, make).learn(3).world._envs:
+    for env in rra.load(tmp_path, make).learn(3).env_source._envs:
         assert (env.steps, env.env.obs_rms.count > 33) == (33, True)
     with pytest.raises(ValueError, match="trained under NormalizeObservation"):
         rra.load(tmp_path, Walk)
@@ -440,7 +440,7 @@ def test_a_policy_sees_the_features_that_training_does(text):
 
 def test_discrete_observations_alone_and_in_a_batch_are_alike():
     env = wrappers.TransformObservation(Walk(), lambda x: int(x[1]) + 3, Discrete(7, start=3))
-    encoder = rra.PPO(env, "dsum(0.9)").world.observations
+    encoder = rra.PPO(env, "dsum(0.9)").env_source.observations
     assert encoder.of_single(5).tolist() == encoder.of_batch([5]).tolist()
     with pytest.raises(ValueError, match="outside"):
         encoder.of_single(10)

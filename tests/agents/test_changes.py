@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import rra
-from rra.agents.networks import Critic
+from rra.agents.networks.modules import Critic
 from rra_kernels.fallback import UncompiledWarning
 from tests.agents.test_compiled import assert_alike
 from tests.agents.toys import DEEP, LEARNERS, noisy, quick, same_weights

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import rra
-from rra.agents.optimizer import Optimizer
+from rra.agents.networks.optimizer import Optimizer
 from rra_kernels.capture import cuda, program, recorder
 from tests.agents.toys import DEEP, noisy, quick
 

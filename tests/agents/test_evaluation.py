@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import rra
-from rra.agents.collector import Episode
-from rra.agents.evaluation import estimate
+from rra.agents.acting.evaluation import estimate
+from rra.agents.sampling.collector import Episode
 from tests.definitions import cases
 
 

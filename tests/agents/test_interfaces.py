@@ -37,7 +37,7 @@ def test_a_limit_counts_alike_however_it_is_given(name, tmp_path):
 @pytest.mark.parametrize("member", [Walk, lambda: wrappers.TimeLimit(Endless(), 6)])
 def test_a_vector_environments_limit_is_found(kind, member):
     with rra.PPO(lambda: kind([member] * 2), "total()") as agent:
-        assert agent.world.time_limit == 6
+        assert agent.env_source.time_limit == 6
 
 
 def test_chance_is_not_taken_for_a_limit():

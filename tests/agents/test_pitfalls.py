@@ -33,7 +33,7 @@ def predicted(agent, state):
     if isinstance(agent, rra.QLearning):
         return agent._table["values"][agent._find(states)].mean(axis=(0, 1))
     inputs = agent.normalizer(torch.from_numpy(states))
-    if isinstance(agent, rra.TD3 | rra.SAC) and not agent.world.actions.discrete:
+    if isinstance(agent, rra.TD3 | rra.SAC) and not agent.env_source.actions.discrete:
         inputs = torch.cat([inputs, torch.from_numpy(agent._act(states))], dim=1)
     return agent.critic(inputs).detach().mean(dim=(0, 1, 2))[: agent.method.width].numpy()
 
@@ -167,7 +167,9 @@ def test_a_nested_dict_keeps_its_key_order(name, tmp_path):
 
     quick(name, nested("b", "a"), "max()").learn(64).save(tmp_path)
     loaded = rra.load(tmp_path, nested("a", "b"))
-    assert loaded.world.observations.of_list([{"a": {"c": 5}, "b": [3]}]).tolist() == [[3, 0, 1, 0]]
+    assert loaded.env_source.observations.of_list([{"a": {"c": 5}, "b": [3]}]).tolist() == [
+        [3, 0, 1, 0]
+    ]
     assert loaded.evaluate(2).value == 2
 
 

@@ -6,8 +6,8 @@ import torch
 from gymnasium.spaces import Discrete
 
 import rra
-from rra.agents.collector import Transition
-from rra.agents.replay import Replay
+from rra.agents.buffers.replay import Replay
+from rra.agents.sampling.collector import Transition
 from tests.agents.toys import Script
 
 

@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 import torch
 
-from rra.agents.batches import Team
+from rra.agents.sampling.vec_envs import SubprocVecEnv
 from tests.agents.toys import quick, same_weights
 
 
@@ -22,7 +22,7 @@ def lander():
 
 
 def processes(agent):
-    return [worker._process for worker in agent._collector.batch._workers]
+    return [worker._process for worker in agent._collector.envs._workers]
 
 
 @pytest.mark.parametrize("make", [lander, lambda: "Hopper-v5"])
@@ -37,7 +37,9 @@ def test_an_environment_that_may_have_been_changed_stays_here(three_cores):
     changed = lander()
     changed.unwrapped.wind_power = 3.0
     for env in (changed, lander, gymnasium.wrappers.ClipReward(lander(), -1, 1)):
-        assert not isinstance(quick("PPO", env, "mean()", n_envs=4).learn(4)._collector.batch, Team)
+        assert not isinstance(
+            quick("PPO", env, "mean()", n_envs=4).learn(4)._collector.envs, SubprocVecEnv
+        )
 
 
 @pytest.mark.filterwarnings("ignore:.*not within the observation space")
@@ -47,7 +49,7 @@ def test_a_patched_module_stays_here(name, three_cores, monkeypatch):
     value = 5 if name == "FPS" else lambda *arguments: step(*arguments)
     monkeypatch.setattr(f"gymnasium.envs.box2d.lunar_lander.{name}", value)
     assert not isinstance(
-        quick("PPO", lander(), "mean()", n_envs=4).learn(4)._collector.batch, Team
+        quick("PPO", lander(), "mean()", n_envs=4).learn(4)._collector.envs, SubprocVecEnv
     )
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import rra
-from rra.experiments.fingerprints import fingerprint
-from rra.experiments.metrics import read_metrics
+from rra.experiments.runs.metrics import read_metrics
+from rra.experiments.user_files.fingerprints import fingerprint
 from rra.pages import is_page
 from rra.storage import files
 from tests.cli.test_runs import GRID, run  # noqa: F401
@@ -199,5 +199,5 @@ def test_a_normalised_environment_scores_alike_in_training_evaluating_and_resumi
     assert run("eval a --env lab:make --episodes 5 --json")["return"] == result["return"]
     result = run("resume a --env lab:make --steps 4096 --json")
     assert run("eval a --env lab:make --episodes 5 --json")["return"] == result["return"]
-    counts = [x for path, x in rra.load("a").world.wrapper_state().items() if "count" in path]
+    counts = [x for path, x in rra.load("a").env_source.wrapper_state().items() if "count" in path]
     assert counts[0] > 4096 / 8

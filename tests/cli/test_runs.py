@@ -12,7 +12,7 @@ from PIL import Image
 
 import rra
 from rra.cli import main
-from rra.experiments.metrics import read_metrics
+from rra.experiments.runs.metrics import read_metrics
 from tests.agents.toys import same_weights
 
 GRID = "rra/Grid-v0 --algo q-learning --objective min() --method suffix --steps 4e3 --episodes 2"
@@ -92,7 +92,7 @@ def test_a_file_gives_the_options_and_flags_go_over_it(run):
     run("train a.toml --seed 2 --learning-rate 0.25 --env-args is_slippery=False --out a")
     agent = rra.load("a")
     assert (agent.seed, agent.settings.n_envs, agent.settings.learning_rate) == (2, 2, 0.25)
-    assert agent.world.arguments == {"map_name": "8x8", "is_slippery": False}
+    assert agent.env_source.arguments == {"map_name": "8x8", "is_slippery": False}
 
 
 def test_a_run_is_replaced_only_on_request_and_other_files_stay(run):

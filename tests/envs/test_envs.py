@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import rra  # noqa: F401  (registers them)
-from rra_envs.portfolio import WARM_UP
-from rra_envs.regime_market import weights_of
+from rra_envs.markets.portfolio import WARM_UP
+from rra_envs.markets.regime_market import weights_of
 from tests.definitions import cases
 
 PRICES = np.exp(np.random.default_rng(0).normal(0, 0.01, (200, 3)).cumsum(axis=0))

@@ -5,12 +5,12 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
 import rra  # noqa: F401  (registers the environments)
-from rra_envs.market import Market
-from rra_envs.portfolio import WARM_UP
-from rra_envs.regime_market import RegimeMarket
-from rra_envs.shaping import Shaped
-from rra_envs.terms import Terms
-from rra_envs.tilts import Tilts
+from rra_envs.markets.market import Market
+from rra_envs.markets.portfolio import WARM_UP
+from rra_envs.markets.regime_market import RegimeMarket
+from rra_envs.markets.shaping import Shaped
+from rra_envs.markets.terms import Terms
+from rra_envs.markets.tilts import Tilts
 from tests.finance.tables import filled
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 import rra
-from rra.agents import evaluation
+from rra.agents.acting import evaluation
 from rra.cli import main
-from rra.experiments.metrics import read_metrics
+from rra.experiments.runs.metrics import read_metrics
 from tests.agents.toys import same_weights
 from tests.waiting import wait_for
 
@@ -60,7 +60,7 @@ def assert_resumes_to(folder, unbroken):
 
 def test_fifty_kills_at_random_times(unbroken, tmp_path, monkeypatch):
     # It then does little but save, so that most kills fall within a write.
-    monkeypatch.setattr("rra.experiments.training._MOST_TIME_SAVING", 1e9)
+    monkeypatch.setattr("rra.experiments.runs.training._MOST_TIME_SAVING", 1e9)
     times, steps, record = random.Random(0), [], tmp_path / "agent.json"
     for kill in range(50):
         saved = record.read_bytes() if kill else None
@@ -126,7 +126,7 @@ def test_an_overwriting_run_that_is_stopped_leaves_the_old_one_and_goes_on(unbro
 @pytest.mark.parametrize("share", [0.7, 0.99])
 def test_a_full_disk_leaves_the_last_checkpoint(unbroken, tmp_path, share, monkeypatch):
     """A limit on a file's size makes a write fail part way, as a full disk does."""
-    monkeypatch.setattr("rra.experiments.training._MOST_TIME_SAVING", 1e9)
+    monkeypatch.setattr("rra.experiments.runs.training._MOST_TIME_SAVING", 1e9)
     size = int(share * next(Path(unbroken).glob("tensors-*")).stat().st_size)
 
     def fill():

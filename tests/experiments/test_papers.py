@@ -12,10 +12,10 @@ import pytest
 
 import rra
 from rra.cli import main
-from rra.experiments.options import Options
-from rra.experiments.run import Run
-from rra.experiments.sweep import read_sweep
-from rra.experiments.training import train
+from rra.experiments.runs.options import Options
+from rra.experiments.runs.run import Run
+from rra.experiments.runs.training import train
+from rra.experiments.sweeps.sweep import read_sweep
 from rra.finance.prices import download
 from rra.storage.files import claimed
 

@@ -5,9 +5,9 @@ import pytest
 
 import rra
 from rra.cli import main
-from rra.experiments import sweep
-from rra.experiments.options import Options
-from rra.experiments.runner import run_sweep
+from rra.experiments.runs.options import Options
+from rra.experiments.sweeps import sweep
+from rra.experiments.sweeps.runner import run_sweep
 from rra.workers import Workers
 from tests.waiting import wait_for
 

@@ -4,7 +4,7 @@ import pandas as pd
 from rra.finance import backtest
 from rra.finance.inputs import Inputs
 from rra.finance.records import record_of
-from rra_envs.terms import Terms
+from rra_envs.markets.terms import Terms
 
 SMALL = {"steps": 8000, "n_envs": 32, "seeds": 1, "folds": 2, "baselines": [], "workers": 1}
 

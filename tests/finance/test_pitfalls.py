@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rra.finance import Backtest, backtest, read_prices
 from rra.finance.metrics import metrics_of, shown
-from rra_envs.market import Market, periods_per_year
-from rra_envs.terms import Terms
+from rra_envs.markets.market import Market, periods_per_year
+from rra_envs.markets.terms import Terms
 from tests.finance.tables import earning, filled, small, table, trending
 
 R = [0.02, -0.01, 0.03, -0.02]

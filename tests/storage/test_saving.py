@@ -66,7 +66,7 @@ def test_an_environments_arguments_are_saved(name, arguments, tmp_path):
     agent = rra.PPO(gymnasium.make(name, **arguments), "mean()")
     agent.save(tmp_path)
     loaded = rra.load(tmp_path)
-    assert loaded.world.describe() == agent.world.describe()
+    assert loaded.env_source.describe() == agent.env_source.describe()
     assert loaded.evaluate(2).value == agent.evaluate(2).value
 
 
@@ -193,7 +193,7 @@ def test_a_save_tidies_up_after_a_killed_one_and_spares_others_files(tmp_path):
 def test_the_record_is_valid_json(tmp_path):
     quick("PPO", "CartPole-v1", "top_k(5)").save(tmp_path)
     json.loads((tmp_path / "agent.json").read_text(), parse_constant=pytest.fail)
-    assert rra.load(tmp_path).world.observation_parts[0].high[1] == np.inf
+    assert rra.load(tmp_path).env_source.observation_parts[0].high[1] == np.inf
 
 
 def test_tensors_of_any_type_and_layout_are_written_as_safetensors():

@@ -1,0 +1,1 @@
+"""The batched base class, and tools for any Gymnasium environment."""

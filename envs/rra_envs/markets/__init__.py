@@ -1,0 +1,1 @@
+"""Portfolio environments, and the accounting that backtests share with them."""

@@ -1,0 +1,1 @@
+"""Small problems, most with a known optimum."""

@@ -1,0 +1,1 @@
+"""The base classes of the learners: the training loop, and what it keeps."""

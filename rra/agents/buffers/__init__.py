@@ -1,0 +1,1 @@
+"""Stored experience: the rollout buffer and the replay."""

@@ -1,0 +1,1 @@
+"""Actors, critics, the input normaliser and the optimisers."""

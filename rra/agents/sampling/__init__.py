@@ -1,0 +1,1 @@
+"""Collects transitions from a vector of environments."""

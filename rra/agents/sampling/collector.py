@@ -1,0 +1,192 @@
+"""Plays episodes for a learner, and checks what the environment returns."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rra.agents.sampling.spaces import ActionSpec, Array
+from rra.agents.sampling.vec_envs import VecEnv, VecStep
+from rra.storage.nesting import Nest
+from rra.targets import Tracker
+from rra_kernels.capture import captured, tensor_view
+
+_RECENT_EPISODES = 100
+LARGEST = 1e30
+"""Of a number that a float32 network is to take or give."""
+_GOING_ON, _ENDED, _FAULTY = range(3)
+
+
+class TrainingError(ValueError):
+    """Training cannot go on. The agent is as it was before the step that failed."""
+
+
+class Episode(NamedTuple):
+    rewards: Array
+    terminated: bool
+
+
+def pack(episodes: Sequence[Episode]) -> dict[str, Array]:
+    return {
+        "rewards": np.concatenate([np.zeros(0), *(each.rewards for each in episodes)]),
+        "lengths": np.array([len(each.rewards) for each in episodes], np.int64),
+        "terminated": np.array([each.terminated for each in episodes], bool),
+    }
+
+
+def unpack(packed: dict[str, Array]) -> list[Episode]:
+    rewards = np.split(packed["rewards"], packed["lengths"].cumsum())
+    return list(map(Episode, rewards, packed["terminated"].tolist()))
+
+
+class Transition(NamedTuple):
+    """A step in each environment. A state is the flat observation, then the method's features."""
+
+    states: Array
+    actions: Array
+    signals: Array
+    next_states: Array
+    """Before any reset."""
+    terminated: Array
+    truncated: Array
+    valid: Array
+    """False for a filler step, from which nothing may be learned."""
+
+
+def room_for(step: Transition, rows: int) -> Transition:
+    """For so many like it, in float32. Zeros cost no memory until they are written."""
+    dtypes = (np.float32 if x.dtype == np.float64 else x.dtype for x in step)
+    return Transition(*map(np.zeros, ((rows, *x.shape) for x in step), dtypes))
+
+
+def states_of(observations: Array, features: Array) -> Array:
+    if not features.shape[1]:
+        return observations
+    return np.concatenate([observations, features], axis=1, dtype=np.float32)
+
+
+class Collector:
+    def __init__(
+        self,
+        batch: VecEnv,
+        actions: ActionSpec,
+        tracker: Tracker,
+        seeds: np.random.Generator,
+        steps: int = 0,
+    ) -> None:
+        self.size, self.tracker, self.steps = batch.size, tracker, steps
+        self.envs, self._actions, self.compiled = batch, actions, tracker.compiled
+        self._rewards, self._row = np.empty((256, self.size)), 0
+        self._first_rows = np.zeros(self.size, int)  # of the episodes under way
+        self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
+        """The latest episodes, each with the environment that played it."""
+        self.just_finished: list[tuple[int, Episode]] = []
+        """Those of them that the last step ended."""
+        observations = batch.reset(seeds)
+        self._require_finite("an observation", observations)
+        self.states = states_of(observations, tracker.features)
+        """For the next actions. Each step overwrites them."""
+
+    def step(self, actions: Array) -> Transition:
+        """The next step overwrites the arrays that this one gives."""
+        if not self._actions.discrete:
+            self._require_finite("an action", actions, ": the network has diverged")
+        step = self.envs.step(self._actions.for_environment(actions))
+        if step.rewards.ndim != 1:
+            raise TrainingError(
+                f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"
+            )
+        states, signals, reached, features, verdict = self._follow(*step)
+        if self._row == len(self._rewards):
+            self._make_room()
+        self._rewards[self._row] = step.rewards
+        self._row += 1
+        if (verdict := verdict.item()) == _FAULTY:
+            self._complain(step, signals, features)
+        self.just_finished = []
+        if verdict == _ENDED:
+            self._note_episodes(step)
+        self.steps += self.size
+        return Transition(
+            states, actions, signals, reached, step.terminated, step.truncated, step.valid
+        )
+
+    @captured
+    def _follow(self, *step: Tensor) -> tuple[Tensor, ...]:
+        reached, observations, rewards, terminated, truncated, real = step
+        signals, features, next_features = self.tracker.advance(
+            rewards, terminated, truncated, real & rewards.isfinite()
+        )
+        held = tensor_view(self.states)
+        states = held.clone()
+        held.copy_(torch.cat([observations, next_features.float()], dim=1))
+        sound = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
+        for values in (x for x in (signals, features) if x.numel()):
+            sound &= (values.abs() <= LARGEST).all()
+        verdict = torch.where(
+            sound, torch.where((terminated | truncated).any(), _ENDED, _GOING_ON), _FAULTY
+        )
+        return states, signals, torch.cat([reached, features.float()], dim=1), features, verdict
+
+    def state_dict(self) -> Nest | None:
+        """None if the environment's state cannot be saved."""
+        if not self.envs.has_state_dict:
+            return None
+        first = self._first_rows.min()
+        return {
+            "batch": self.envs.state_dict(),
+            "tracker": self.tracker.under_way,
+            "states": self.states,
+            "rewards": self._rewards[first : self._row],
+            "first_rows": self._first_rows - first,
+            "finished": pack([episode for _, episode in self.finished]),
+            "lanes": [lane for lane, _ in self.finished],
+        }
+
+    def load_state_dict(self, state: Nest) -> None:
+        self.envs.load_state_dict(state["batch"])
+        for name, held in self.tracker.under_way.items():
+            held[...] = state["tracker"][name]
+        self.states[...] = state["states"]
+        self._rewards, self._first_rows = state["rewards"], state["first_rows"]
+        self._make_room()
+        self.finished += zip(state["lanes"], unpack(state["finished"]), strict=True)
+
+    def _make_room(self) -> None:
+        first = self._first_rows.min()
+        needed = self._rewards[first:]
+        self._rewards = np.concatenate([needed, np.empty((max(len(needed), 256), self.size))])
+        self._row, self._first_rows = len(needed), self._first_rows - first
+
+    def _note_episodes(self, step: VecStep) -> None:
+        for lane in (step.terminated | step.truncated).nonzero()[0].tolist():
+            if step.valid[lane]:
+                rewards = self._rewards[self._first_rows[lane] : self._row, lane].copy()
+                self.just_finished.append((lane, Episode(rewards, bool(step.terminated[lane]))))
+            self._first_rows[lane] = self._row
+        self.finished += self.just_finished
+
+    def _require_finite(self, what: str, values: Array, advice: str = "") -> None:
+        if math.isfinite(np.vdot(values, values)) or np.isfinite(values).all():
+            return
+        where = np.argwhere(~np.isfinite(values))[0]
+        value = "NaN" if np.isnan(values[*where]) else values[*where]
+        raise TrainingError(f"{what} is {value} at step {self.steps + where[0] + 1}{advice}")
+
+    def _complain(self, step: VecStep, signals: Array, features: Array) -> NoReturn:
+        self._require_finite("the environment's reward", step.rewards)
+        for observations in (step.reached, step.observations):
+            self._require_finite("the environment's observation", observations)
+        advice = ": it has no finite value on this episode's rewards, which may be too few"
+        self._require_finite("the objective", signals, advice)
+        name, values = "running statistic", features
+        if np.abs(signals).max() > LARGEST:
+            name, values = "objective's change", signals
+        raise TrainingError(
+            f"the {name} reaches {np.abs(values).max():.3g} at step {self.steps + 1}, too much for "
+            "a float32 network: scale the rewards down with map_rewards"
+        )

@@ -1,0 +1,194 @@
+"""Independent copies of an environment that the user has built, and perhaps changed.
+
+`copy.deepcopy` alone is not enough. It shares functions, so that a copy's lambda would go on
+reading the original, and it parts an array from its views.
+"""
+
+import contextlib
+import copy
+import mmap
+import pickle
+import random
+import weakref
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from subprocess import Popen
+from types import BuiltinMethodType, CellType, FunctionType
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.utils import EzPickle
+
+from rra.agents.sources.references import (
+    Globals,
+    closure_of,
+    globals_of,
+    is_from_library,
+    reachable,
+)
+from rra_envs.base import stepping
+from rra_envs.base.limits import every_layer
+
+Memo = dict[int, Any]
+
+_HANDLES = Connection, BaseProcess, Popen, *weakref.ProxyTypes  # which copy wrongly, and silently
+_TRIAL_STEPS = 8
+
+
+def _deep_copy(env: Any, memo: Memo) -> Any:
+    duplicate = copy.deepcopy(env, memo)
+    # MuJoCo and Box2D are rebuilt from their first arguments, which would undo later changes.
+    for original in (x for x in every_layer(env) if isinstance(x, EzPickle)):
+        for name, value in vars(original).items():
+            with contextlib.suppress(Exception):  # what lives in the engine stays as rebuilt
+                trial = dict(memo)
+                memo[id(original)].__dict__[name] = copy.deepcopy(value, trial)
+                memo |= trial
+    return duplicate
+
+
+def _root(array: Any) -> Any:
+    """The array whose memory this one views, or else itself."""
+    return _root(array.base) if isinstance(array.base, np.ndarray) else array
+
+
+class _Copier:
+    """Makes one copy. All that leads back to the original's own objects is copied too."""
+
+    def __init__(self, env: Any) -> None:
+        if any(issubclass(type(each), _HANDLES) for each in reachable(env)):
+            raise ValueError("it holds a connection, a process or a proxy")
+        self._trial: Memo = {}  # it also keeps those objects alive, and so their ids their own
+        _deep_copy(env, self._trial)
+        self._env, self._memo = env, Memo()
+
+    def _leads_back(self, thing: Any) -> bool:
+        return any(id(each) in self._trial for each in reachable(thing))
+
+    def _own(self, thing: Any) -> Any:
+        return copy.deepcopy(thing, self._memo) if self._leads_back(thing) else thing
+
+    def make(self) -> Any:
+        things = list(reachable(self._env))
+        self._keep_views([x for x in things if type(x) is np.ndarray and id(x) in self._trial])
+        functions = [x for x in things if isinstance(x, FunctionType) and self._leads_back(x)]
+        for each in functions:  # empty at first, since they and the environment hold each other
+            cells = tuple(CellType() for _ in each.__closure__ or ())
+            blank = FunctionType(each.__code__, Globals(each.__globals__), closure=cells)
+            self._memo[id(each)] = blank
+        duplicate = _deep_copy(self._env, self._memo)
+        for each in functions:
+            self._fill(self._memo[id(each)], each)
+        if self._is_tied(duplicate):
+            raise ValueError("the copy still refers to the original")
+        return duplicate
+
+    def _keep_views(self, arrays: list[Any]) -> None:
+        for view in (x for x in arrays if _root(x) is not x and _root(x).flags.forc):
+            root = _root(view)
+            if sum(_root(each) is root for each in arrays) > 1 and not root.dtype.hasobject:
+                memory = copy.deepcopy(root, self._memo).ravel("K")
+                offset = view.ctypes.data - root.ctypes.data
+                self._memo[id(view)] = np.ndarray(
+                    view.shape, view.dtype, memory.data, offset, view.strides
+                )
+
+    def _fill(self, blank: Any, function: FunctionType) -> None:
+        captured, closure = closure_of(function), list(blank.__closure__ or ())
+        for name, cell in zip(function.__code__.co_freevars, closure, strict=True):
+            if name in captured:
+                cell.cell_contents = self._own(captured[name])
+        for name, value in ({} if is_from_library(function) else globals_of(function)).items():
+            if self._leads_back(value):
+                blank.__globals__[name] = self._own(value)
+        blank.__defaults__ = self._own(function.__defaults__)
+        blank.__kwdefaults__ = self._own(function.__kwdefaults__)
+
+    def _is_tied(self, duplicate: Any) -> bool:
+        """By what cannot be redirected: a method, a weak reference, or a view into an engine."""
+        layers = {id(x): x for x in every_layer(self._env)}
+        things = list(reachable(duplicate))
+        classes = {base for x in things for base in type(x).__mro__ if not is_from_library(base)}
+        methods = [list(vars(each).values()) for each in classes]
+        return (
+            any(id(x) in layers for x in (*things, *reachable(methods)))
+            or any(id(x) in self._trial for x in _hidden_owners(things))
+            or any(_views_an_engine(x) for each in layers.values() for x in vars(each).values())
+        )
+
+
+def _hidden_owners(things: list[Any]) -> Iterator[Any]:
+    for each in things:
+        if isinstance(each, weakref.ref) and not is_from_library(type(each())):  # as pandas keeps
+            yield each()
+        elif isinstance(each, BuiltinMethodType):
+            yield each.__self__
+
+
+def _views_an_engine(value: Any) -> bool:
+    if type(value) is not np.ndarray or not value.flags.writeable:
+        return False
+    return not isinstance(
+        _root(value).base, bytes | bytearray | memoryview | mmap.mmap | torch.Tensor | None
+    )
+
+
+def copy_of(env: Any) -> Any | None:
+    """None if no independent copy can be made, as when the environment holds a socket."""
+    try:
+        return _Copier(env).make()
+    except Exception:
+        return None
+
+
+@contextlib.contextmanager
+def _global_random_state_kept() -> Iterator[None]:
+    numpys, pythons = np.random.get_state(), random.getstate()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        np.random.set_state(numpys)  # noqa: NPY002
+        random.setstate(pythons)
+
+
+def _trial(env: Any, seed: int) -> Iterator[Any]:
+    """The start of an episode of random actions, step by step."""
+    actions = copy.deepcopy(env.action_space)
+    actions.seed(seed)
+    yield stepping.reset(env, seed)
+    for _ in range(_TRIAL_STEPS):
+        yield (step := stepping.step(env, actions.sample()))
+        if any(step[2:]):
+            return
+
+
+def copies_interfere(env: Any) -> bool:
+    """Whether a copy plays otherwise while another plays beside it.
+
+    They then share what no copying can part: a class's attribute, or one simulator behind a handle.
+    """
+    if not isinstance(env, gymnasium.Env) or type(env.unwrapped).__module__.startswith(
+        "gymnasium."
+    ):
+        return False
+
+    def played(beside: Iterator[Any]) -> bytes:
+        with _global_random_state_kept():
+            steps = []
+            for step in _trial(copies.pop(), 0):
+                steps.append(step)
+                with _global_random_state_kept():
+                    next(beside, None)
+        return pickle.dumps(steps)  # never loaded
+
+    copies = [copy_of(env) for _ in range(4)]
+    other = _trial(copies.pop(), 1)  # none is closed, which might end what the original uses
+    try:
+        alone = played(iter(()))
+        return played(iter(())) == alone != played(other)
+    except Exception:  # training will meet it too, and say where
+        return False

@@ -1,0 +1,1 @@
+"""Pages and films that show runs."""

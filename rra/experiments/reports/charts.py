@@ -1,0 +1,119 @@
+"""The charts of a report on runs. Each is None where there is nothing to draw."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from rra.alignment.diagnosis import rank_correlation
+from rra.experiments.reports.findings import Group
+from rra.experiments.sweeps.summary import Estimate
+from rra.pages import COLOURS, chart
+
+_HEIGHT, _MOST_POINTS = 330, 1500
+
+Trace = dict[str, Any]
+
+
+def _colour(group: Group) -> str:
+    from plotly.colors import qualitative
+
+    colours = *COLOURS, *qualitative.Dark24
+    return str(colours[group.place % len(colours)])
+
+
+def _curve(group: Group, part: str, figure: str) -> tuple[Any, Any, Any]:
+    """The steps that every seed has reached, with the means and margins there."""
+    found = defaultdict(list)
+    for row in (row for each in group.seeds for row in each.rows if part in row):
+        found[row["steps"]].append(row[part])
+    steps = sorted(x for x, rows in found.items() if len(rows) == len(group.seeds))
+    means, margins = np.reshape(
+        [Estimate.of(x[figure] for x in found[n]) for n in steps], (-1, 2)
+    ).T
+    if len(group.seeds) == 1 and figure == "value":
+        margins = np.array([found[n][0]["interval"][1] for n in steps], float) - means
+    return np.array(steps), means, margins
+
+
+def curves(groups: Sequence[Group], figure: str) -> str | None:
+    traces: list[Trace] = []
+    for group in groups:
+        colour, first = _colour(group), True
+        shared = {"name": escape(group.name), "legendgroup": str(group.place), "mode": "lines"}
+        for part, dash in (("evaluation", "solid"), ("training", "dot")):
+            steps, means, margins = _curve(group, part, figure)
+            if not len(steps):
+                continue
+            line = {"color": colour, "dash": dash, "width": 2 if first else 1}
+            traces.append(shared | {"x": steps, "y": means, "line": line, "showlegend": first})
+            if first and (known := np.isfinite(margins)).any():
+                x, low, high = steps[known], (means - margins)[known], (means + margins)[known]
+                band = {
+                    "x": np.append(x, x[::-1]),
+                    "y": np.append(low, high[::-1]),
+                    "fill": "toself",
+                }
+                band |= {"fillcolor": colour, "opacity": 0.12, "line": {"width": 0}}
+                traces.append(shared | band | {"hoverinfo": "skip", "showlegend": False})
+            first = False
+    if not traces:
+        return None
+    layout = {
+        "legend": {"orientation": "h", "y": -0.22},
+        "xaxis": {"title": {"text": "steps", "standoff": 4}},
+    }
+    return chart(traces, _HEIGHT + 10 * len(groups), **layout)
+
+
+def distributions(groups: Sequence[Group]) -> str | None:
+    traces = []
+    for group in groups:
+        values = np.concatenate([x.values[: _MOST_POINTS // len(group.seeds)] for x in group.seeds])
+        if len(values):
+            box = {"type": "box", "x": values, "name": escape(group.name), "boxmean": True}
+            points = {"boxpoints": "all", "pointpos": 0, "jitter": 0.8, "fillcolor": "#fff"}
+            traces.append(box | points | {"marker": {"color": _colour(group), "size": 3}})
+    yaxis = {"automargin": True, "autorange": "reversed", "showticklabels": len(traces) > 1}
+    return chart(traces, _HEIGHT, showlegend=False, yaxis=yaxis) if traces else None
+
+
+def alignment(group: Group) -> str | None:
+    """Episodes from all of training, and from the last evaluation."""
+    trained = [row["training"] for each in group.seeds for row in each.rows if "training" in row]
+    pairs = {
+        "training": [x for row in trained for x in zip(row["returns"], row["values"], strict=True)],
+        "evaluation": [
+            (episode.rewards.sum(), value)
+            for each in group.seeds
+            for episode, value in zip(each.episodes, each.values, strict=True)
+        ],
+    }
+    points = {name: np.array(x, float).reshape(-1, 2) for name, x in pairs.items()}
+    every = np.concatenate(list(points.values()))
+    if len(every := every[np.isfinite(every).all(axis=1)]) < 2:
+        return None
+    traces: list[Trace] = []
+    for (name, found), colour in zip(points.items(), ("#8a8f98", COLOURS[0]), strict=True):
+        totals, values = found[:: len(found) // _MOST_POINTS + 1].T
+        marker = {"color": colour, "size": 4, "opacity": 0.6}
+        traces.append({"x": totals, "y": values, "name": name, "mode": "markers", "marker": marker})
+    for place, (totals, targets) in enumerate(filter(None, (x.calibration() for x in group.seeds))):
+        stride = len(totals) // _MOST_POINTS + 1
+        line = {"name": "calibrated", "mode": "lines", "line": {"color": COLOURS[2]}}
+        traces.append(
+            line | {"x": totals[::stride], "y": targets[::stride], "showlegend": not place}
+        )
+    correlation = rank_correlation(*every.T)
+    title = "total return" + f" (rank correlation {correlation:.2f})" * bool(
+        np.isfinite(correlation)
+    )
+    return chart(
+        traces,
+        _HEIGHT,
+        xaxis={"title": {"text": title, "standoff": 4}},
+        yaxis={"title": {"text": escape(group.plan.objective)}},
+        legend={"orientation": "h", "y": 1.12},
+    )

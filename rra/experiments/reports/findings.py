@@ -1,0 +1,90 @@
+"""What a report can learn from runs' folders, without running any code that they name."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rra import storage
+from rra.agents.acting.evaluation import estimate
+from rra.agents.sampling.collector import Episode
+from rra.agents.sampling.spaces import Array
+from rra.experiments.runs.metrics import Row, read_metrics
+from rra.experiments.runs.plan import Plan
+from rra.experiments.runs.run import Result, Run
+from rra.experiments.sweeps.summary import Estimate, labels_of
+from rra.experiments.user_files.own_code import OwnCode, is_path, objective_of
+
+_FRESH_EPISODES = 20
+_NAMED_BY_VALUE = "objective", "learner", "method"
+
+
+@dataclass(frozen=True)
+class Findings:
+    run: Run
+    rows: list[Row]
+    result: Result | None
+    episodes: Sequence[Episode]
+    values: Array
+    trusted: Collection[str]
+    """The paths that the caller has given."""
+
+    @classmethod
+    def of(cls, run: Run, own: OwnCode) -> Self:
+        """A run that has kept no episodes plays some, if the code that it needs is given."""
+        if not (played := run.episodes()):
+            with suppress(OSError, ValueError):  # as for an episode that never ends
+                needed = OwnCode(**{flag: getattr(own, flag) for flag in run.plan.own})
+                with run.plan.given(needed).load_agent(run.folder, "cpu") as agent:
+                    evaluation = agent.evaluate(_FRESH_EPISODES)
+                played = list(evaluation.episodes), evaluation.values
+        episodes, values = played or ([], np.zeros(0))
+        return cls(run, read_metrics(run.folder), run.result(), episodes, values, own.objectives)
+
+    def score(self, text: str) -> float | None:
+        known = {}
+        if result := self.result:
+            known = {"total()": result["return"], self.run.plan.objective: result["value"]}
+            known |= result["scores"]
+        if text in known:
+            return float(known[text])
+        if self.episodes and (text in self.trusted or not is_path(text)):
+            return estimate(objective_of(text), self.episodes).value
+        return None
+
+    def calibration(self) -> tuple[Array, Array] | None:
+        """The map from totals to targets."""
+        settings = self.run.plan.settings
+        if not settings.get("calibrate") or settings.get("rank_by", "total()") != "total()":
+            return None
+        with suppress(FileNotFoundError):
+            tensors = storage.read(self.run.folder)[1]
+            return tensors["calibrator.values"].numpy(), tensors["calibrator.targets"].numpy()
+        return None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs of one plan."""
+
+    plan: Plan
+    seeds: list[Findings]
+    name: str
+    place: int
+    """Among the groups of its environment, for its colour."""
+
+    @classmethod
+    def of(cls, plan: Plan, seeds: list[Findings], varied: Sequence[str], place: int) -> Self:
+        labels = labels_of(plan)
+        words = [
+            labels[name] if name in _NAMED_BY_VALUE else f"{name}={labels[name]}"
+            for name in varied or ("learner", "objective")
+            if name in labels
+        ]
+        return cls(plan, seeds, ", ".join(words) or "defaults", place)
+
+    def score(self, text: str) -> Estimate | None:
+        scores = [x for x in (each.score(text) for each in self.seeds) if x is not None]
+        return Estimate.of(scores) if len(scores) == len(self.seeds) else None

@@ -1,0 +1,108 @@
+"""Runs as one page. Those that differ only in their seed are taken together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from html import escape
+from itertools import chain, count
+from pathlib import Path
+
+from rra.experiments.reports import charts
+from rra.experiments.reports.findings import Findings, Group
+from rra.experiments.runs.plan import Plan
+from rra.experiments.runs.run import RUN, Run
+from rra.experiments.sweeps.summary import labels_of, over_seeds, shared_and_varied
+from rra.experiments.user_files.own_code import OwnCode
+from rra.pages import REPORT, facts, is_page, page
+from rra.storage.files import replace_file
+
+_MOST_SCATTERS = 24
+
+
+def _scores(groups: Sequence[Group]) -> str:
+    texts = [x for group in groups for x in (group.plan.objective, *group.plan.scores)]
+    objectives = list(dict.fromkeys([*texts, *groups[0].seeds[0].trusted, "total()"]))
+    table = [[group.score(text) for text in objectives] for group in groups]
+    best = [max((x.mean for x in column if x), default=None) for column in zip(*table, strict=True)]
+    lines = ["".join(f"<th>{escape(x)}</th>" for x in ("", "seeds", *objectives))]
+    for group, row in zip(groups, table, strict=True):
+        cells = f"<th>{escape(group.name)}</th><td>{len(group.seeds)}</td>"
+        for text, score, top in zip(objectives, row, best, strict=True):
+            marks = ["own"] * (text == group.plan.objective)
+            marks += ["best"] * (score is not None and score.mean == top and len(groups) > 1)
+            cells += f'<td class="{" ".join(marks)}">{score or ""}</td>'
+        lines.append(cells)
+    head, *body = (f"<tr>{line}</tr>" for line in lines)
+    rows = f"<thead>{head}</thead><tbody>{''.join(body)}</tbody>"
+    blank = "<p>For a blank, give your code to <code>rra report</code>, as with --scores.</p>"
+    return f'<div class="table"><table>{rows}</table></div>{blank * any(None in x for x in table)}'
+
+
+def _side_by_side(figures: dict[str, str | None]) -> str:
+    shown = (f"<div><h3>{escape(title)}</h3>{x}</div>" for title, x in figures.items() if x)
+    return f'<div class="charts">{"".join(shown)}</div>'
+
+
+def _section(name: str, groups: Sequence[Group]) -> str:
+    objectives = defaultdict(list)
+    for group in groups:
+        objectives[group.plan.objective].append(group)
+    figures: dict[str, str | None] = {}
+    for text, alike in objectives.items():
+        figures[f"{text} during training"] = charts.curves(alike, "value")
+        figures[f"{text} on each episode of the last evaluation"] = charts.distributions(alike)
+    figures["The plain return during training"] = charts.curves(groups, "return")
+    figures["The length of an episode"] = charts.curves(groups, "length")
+    scatters = {group.name: charts.alignment(group) for group in groups[:_MOST_SCATTERS]}
+    return f"""<h2>{escape(name)}: every agent on every objective</h2>
+<p>Each agent's own objective is shaded, and a column's best is bold. A ± is half of a 95% interval
+over the seeds.</p>{_scores(groups)}
+<h2>{escape(name)}: learning</h2>
+<p>A solid line is the deterministic policy in evaluations, and a dotted one the exploring policy in
+training. A band is a 95% interval over the seeds, or for one seed over its episodes.</p>
+{_side_by_side(figures)}
+<h2>{escape(name)}: alignment</h2>
+<p>Each point is an episode. Where the points do not rise from left to right, the objective ranks
+episodes otherwise than their totals do.</p>{_side_by_side(scatters)}"""
+
+
+def _told_apart(plans: Sequence[Plan]) -> Iterator[Plan]:
+    """A seed that was run twice is not two seeds."""
+    counts = Counter[str]()
+    for plan in plans:
+        counts[plan.key] += 1
+        repeat = {"repeat": counts[plan.key]} if counts[plan.key] > 1 else {}
+        yield replace(plan, settings=plan.settings | repeat)
+
+
+def write_report(runs: Sequence[Run], title: str, path: Path, own: OwnCode) -> None:
+    findings = [Findings.of(run, own) for run in runs]
+    grouped = over_seeds(zip(_told_apart([run.plan for run in runs]), findings, strict=True))
+    environments = defaultdict(list)
+    for plan, seeds in grouped:
+        environments[labels_of(plan)["environment"]].append((plan, seeds))
+    body = f"<p>{len(runs):,} run{'s' * (len(runs) > 1)}.</p>"
+    for each in (x for x in findings if not x.result):
+        state = "it is scored as it was last saved" if each.episodes else "it could not be played"
+        body += f"<p>{escape(each.run.folder.name)} has no result yet, and {state}.</p>"
+    for name, members in environments.items():
+        _, varied = shared_and_varied([labels_of(plan) for plan, _ in members])
+        groups = [
+            Group.of(plan, seeds, varied, place) for place, (plan, seeds) in enumerate(members)
+        ]
+        body += _section(name, groups)
+    shared, _ = shared_and_varied([labels_of(plan) for plan, _ in grouped])
+    record = runs[0].record(RUN)
+    about = shared | (
+        record.get("settings", {}) | {"seed": runs[0].plan.seed} if len(runs) == 1 else {}
+    )
+    about |= {f"{name} version": x for name, x in record.get("versions", {}).items()}
+    contents = page("runs", title, f"{body}<h2>Settings</h2>{facts(about)}")
+    replace_file(path, contents, partial(is_page, "runs"))
+
+
+def report_path(folder: Path) -> Path:
+    """report.html, unless that is another's file or a backtest's: then report-2.html, and so on."""
+    paths = chain([folder / REPORT], (folder / f"report-{number}.html" for number in count(2)))
+    return next(x for x in paths if not x.exists() or is_page("runs", x))

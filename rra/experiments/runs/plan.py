@@ -1,0 +1,161 @@
+"""What to train, as plain data: from flags, a TOML file, or a run's folder."""
+
+import hashlib
+import json
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+
+from rra.agents import LEARNERS, Agent, QLearning, load
+from rra.agents.acting.evaluation import require_estimable
+from rra.agents.loading import FOR_NETWORKS
+from rra.agents.time_limits import require_episodes
+from rra.algebra import Aggregator
+from rra.experiments.user_files import environments
+from rra.experiments.user_files import own_code
+from rra.experiments.user_files.own_code import OwnCode, objective_of
+from rra.experiments.user_files.toml_files import keyed, listed, reading
+from rra.settings.checks import one_of, whole_number
+from rra.settings.learners import SETTINGS
+from rra.targets.methods import METHODS
+
+
+def _spelt(text: Any) -> str:
+    require_estimable(objective := objective_of(text))
+    return text if own_code.is_path(text) else str(objective)
+
+
+def environment_of(given: Any, arguments: Any = None) -> dict[str, Any]:
+    """A date among its arguments stays the text that it was written as."""
+    environment, arguments = {"id": given} if isinstance(given, str) else given, arguments or {}
+    if not isinstance(environment, dict) or not isinstance(environment.get("id"), str):
+        raise ValueError(
+            f'an environment must be an id, or a table such as {{ id = "...", ... }}, not {given!r}'
+        )
+    if not isinstance(arguments, dict):
+        raise ValueError(f"env_args must be a table, as in {{ size = 3 }}, not {arguments!r}")
+    for name in arguments.keys() & {"id", "name"}:
+        raise ValueError(f"no argument may be called {name}: pass it in a function of your own")
+    return dict(json.loads(json.dumps(environment | arguments, default=str)))
+
+
+def settings_of(learner: str, given: Any) -> dict[str, Any]:
+    if isinstance(given, dict) and "gamma" in given:
+        raise ValueError(f'the discount is part of the objective: give "dsum({given["gamma"]})"')
+    known = [each.name for each in fields(SETTINGS[learner])]
+    return keyed(given, [*known, *FOR_NETWORKS * (learner != "QLearning")], f"{learner} setting")
+
+
+@dataclass(frozen=True)
+class Plan:
+    environment: dict[str, Any]
+    """Its "id" or import path, any "name" to show, and its arguments."""
+    objective: str = "dsum(0.99)"
+    learner: str = "PPO"
+    method: str = "auto"
+    settings: dict[str, Any] = field(default_factory=dict)
+    """These may include the path of a "network"."""
+    steps: int = 100_000
+    seed: int = 0
+    episodes: int = 100
+    """For the evaluation at the end."""
+    scores: list[str] = field(default_factory=list)
+    """Further objectives to score the agent on."""
+    evaluations: int = 10
+    """Short ones during training, for its curve and its best agent."""
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """From values as a user wrote them. Only `make_agent` finds all the mistakes."""
+        plan = cls(**given)
+        learner = one_of(plan.learner, LEARNERS, "learner")
+        counts = {"steps": 0, "seed": 0, "episodes": 1, "evaluations": 0}
+        return cls(
+            environment_of(plan.environment),
+            _spelt(plan.objective),
+            learner,
+            one_of(plan.method, ["auto", *METHODS], "method"),
+            settings_of(learner, plan.settings),
+            scores=[_spelt(text) for text in listed(plan.scores)],
+            **{name: whole_number(name, getattr(plan, name), x) for name, x in counts.items()},
+        )
+
+    @property
+    def key(self) -> str:
+        """Names its folder in a sweep. How it is evaluated is no part of it."""
+        identity = asdict(self)
+        del identity["episodes"], identity["scores"], identity["evaluations"]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return f"{self.learner}-seed{self.seed}-{digest[:12]}"
+
+    @property
+    def own(self) -> dict[str, str]:
+        """The paths of the user's code that the agent needs, by the flag that gives each."""
+        name, network = self.environment["id"], self.settings.get("network")
+        paths = {"env": name} if ":" in name else {}
+        paths |= {"objective": self.objective} if own_code.is_path(self.objective) else {}
+        return paths | ({"network": network} if network else {})
+
+    def given(self, own: OwnCode) -> Self:
+        """With the caller's code, since none that a folder names may be run."""
+        if lacking := [f"--{flag} {x}" for flag, x in self.own.items() if not getattr(own, flag)]:
+            raise ValueError(f"the run has code of your own: give it again, as {' '.join(lacking)}")
+        return replace(
+            self,
+            environment=self.environment | {"id": own.env or self.environment["id"]},
+            objective=own.objective or self.objective,
+            settings=self.settings | ({"network": own.network} if own.network else {}),
+            scores=[*map(_spelt, own.scores)]
+            or [x for x in self.scores if not own_code.is_path(x)],
+        )
+
+    def make_environment(self, **more: Any) -> Any:
+        arguments = {k: x for k, x in self.environment.items() if k not in ("id", "name")}
+        return environments.make(self.environment["id"], **arguments | more)
+
+    def _arguments(self, device: str | None) -> tuple[Any, Aggregator, dict[str, Any]]:
+        name, options = self.environment["id"], {}
+        if LEARNERS[self.learner] is not QLearning:
+            network = self.settings.get("network")
+            options["network"] = network and own_code.imported(network)
+            options["device"] = device or self.settings.get("device", "cpu")
+            options["compiled"] = self.settings.get("compiled")
+        # By its id, an environment can be stepped in other processes.
+        plain = name in gymnasium.registry and self.environment.keys() <= {"id", "name"}
+        return name if plain else self.make_environment, objective_of(self.objective), options
+
+    def make_agent(self, device: str | None = None) -> Agent[Any]:
+        env, objective, options = self._arguments(device)
+        settings = self.settings | options
+        learner = LEARNERS[self.learner]
+        with ExitStack() as on_error:
+            agent = learner(env, objective, seed=self.seed, method=self.method, **settings)
+            require_episodes(on_error.enter_context(agent).env_source)
+            on_error.pop_all()
+        return agent
+
+    def load_agent(self, folder: Path, device: str | None = None) -> Agent[Any]:
+        env, objective, options = self._arguments(device)
+        return load(folder, env, objective, **options)
+
+
+def read_plan(path: Path) -> Plan:
+    """The keys are a plan's, or their flags'. Settings stand among them, or under [settings]."""
+    names = {each.name: each.name for each in fields(Plan)}
+    names |= {"env": "environment", "algo": "learner", "env_args": "env_args"}
+    settings = {x.name for each in SETTINGS.values() for x in fields(each)} | {*FOR_NETWORKS}
+    with reading(path) as table:
+        if table.keys() & {"environments", "grid"}:
+            raise ValueError("it is a sweep: run it with `rra sweep`")
+        table = keyed(table, known := [*names, *sorted(settings), "gamma"])
+        count, given = len(table), {names[x]: table.pop(x) for x in names if x in table}
+        if len(given) + len(table) < count:
+            raise ValueError("it gives both env and environment, or both algo and learner")
+        if "environment" not in given:
+            raise ValueError("it gives no environment")
+        given["environment"] = environment_of(given["environment"], given.pop("env_args", None))
+        given["settings"] = keyed(given.get("settings", {}), known) | table
+        return Plan(**given)
