@@ -14,13 +14,13 @@ from rra import finance
 from rra_envs.base.simulation import Batched
 from rra_envs.markets.market import Market
 from rra_envs.markets.portfolio import Portfolio
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 from rra_envs.markets.tilts import Tilts
 
 ASSETS, COPIES = (12, 50, 500), (128, 1024)
 MARKETS = {
-    "a backtest's, weekly": lambda prices: Tilts(Market(prices, Terms())),
-    "a backtest's, daily": lambda prices: Tilts(Market(prices, Terms(rebalance=1))),
+    "a backtest's, weekly": lambda prices: Tilts(Market(prices, TradingTerms())),
+    "a backtest's, daily": lambda prices: Tilts(Market(prices, TradingTerms(rebalance=1))),
     "`rra/Portfolio-v0`": Portfolio,
 }
 

@@ -1,11 +1,16 @@
 from pathlib import Path
 
-from rra.cli.backtest import room_in, run
+from rra.cli.backtest import print_result
+from rra.cli.backtest_spec import claimed_for_backtest, run_with_progress
 from rra.cli.parsing import Steps
+from rra.settings import backtest_defaults as defaults
 
 
 def demo(
-    out: Path = Path("runs/demo"), steps: Steps = 200_000, seed: int = 0, overwrite: bool = False
+    out: Path = Path("runs/demo"),
+    steps: Steps = defaults.STEPS,
+    seed: int = defaults.SEED,
+    overwrite: bool = False,
 ) -> None:
     """A small backtest: the Sharpe ratio on the 20 stocks that come with skfolio.
 
@@ -18,6 +23,8 @@ def demo(
     from skfolio.datasets import load_sp500_dataset
 
     prices = load_sp500_dataset()["1991":]  # in 1990, RRC has what looks like an unadjusted split
-    with room_in(out, overwrite):
-        run(out, prices, "sharpe()", overwrite=overwrite, steps=steps, seed=seed, folds=3, seeds=2)
+    with claimed_for_backtest(out, overwrite):
+        result = run_with_progress(prices, "sharpe()", steps=steps, seed=seed, folds=3, seeds=2)
+        result.save(out, overwrite=overwrite)
+    print_result(result, out)
     print("These stocks were chosen with hindsight, which flatters every strategy.")

@@ -1,6 +1,5 @@
 import sys
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import tyro
 from rra.cli.backtest import summary_of
 from rra.cli.parsing import Flat, Unset, UnsetSteps
 from rra.cli.showing import bar, print_json
-from rra.cli.sweep_backtests import prepared
+from rra.cli.sweep_backtests import SweepBacktest
 from rra.experiments.runs.options import Options
 from rra.experiments.user_files.own_code import OwnCode, is_path
 from rra.settings.checks import whole_number
@@ -53,9 +52,7 @@ def sweep(
     out = out or Path("runs", file.stem + "-reduced" * reduced)
     if Run.is_in(out) or (out / BACKTEST.record).exists():
         raise FileExistsError(f"{out} is a run or a backtest: give the sweep a folder of its own")
-    backtests = [
-        prepared(table, asdict(where) | {"device": running.device}, out) for table in tables
-    ]
+    backtests = [SweepBacktest.of(table, out, where, running.device) for table in tables]
     with locked(out):  # refuses a folder that cannot be written, before any work
         pass
     results, tested, failures = {}, {}, []
@@ -73,9 +70,9 @@ def sweep(
             update(advance=1)
     if skipped := sum(SKIPPED in result for result in results.values()):
         print(f"Skipped {skipped:,} of {len(trials):,} trials, finished before.", file=sys.stderr)
-    for number, (folder, work) in enumerate(backtests, 1):
+    for number, backtest in enumerate(backtests, 1):
         try:
-            tested[folder] = work()
+            tested[backtest.folder] = backtest.result()
         except Exception as error:
             fail({"backtest": str(number)}, error)
     finished = [trial for trial in trials if trial.key in results]

@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
+from rra.finance.splits import Split
 from rra_envs.base.simulation import Array
 
 EQUAL, HOLD = "equal weights", "buy and hold"
@@ -57,12 +57,12 @@ def _optimum(name: str, returns: Array, cap: float, most_short: float) -> Array:
         return np.asarray(model.fit(returns).weights_).clip(-cap if most_short else 0)
 
 
-def optimised_orders(name: str, inputs: Inputs, fold: Fold, decisions: range) -> Array:
+def optimised_orders(name: str, inputs: Inputs, split: Split, decisions: range) -> Array:
     """skfolio's, from the fold's training and validation, among the assets that have a history."""
-    past = inputs.until(fold.test).market()
-    starts = np.maximum(past.priced.argmax(axis=0), fold.training)
+    past = inputs.until(split.test).market()
+    starts = np.maximum(past.priced.argmax(axis=0), split.training)
     # Each asset shortens the window to its own history, so a young one waits for a later fold.
-    history = past.listed[-1] * past.priced[fold.training :].sum(axis=0)
+    history = past.listed[-1] * past.priced[split.training :].sum(axis=0)
     chosen = past.listed[-1] & (history >= history.max() / 2)
     chosen |= not chosen.any()
     most_short = inputs.terms.short * max(inputs.terms.max_leverage - 1, 0) / 2

@@ -15,7 +15,7 @@ from rra.finance.prices import read_features, read_prices, read_returns
 from rra.finance.prices.calendars import by_day, is_intraday, with_spellings_merged
 from rra.finance.prices.returns import as_fractions, compounded
 from rra_envs.markets.market import Market, periods_per_year
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 from rra_envs.markets.tilts import Tilts
 
 MOST_ASSETS, MOST_PRICES = 2_000, 20_000_000
@@ -129,7 +129,7 @@ class Inputs:
     prices: pd.DataFrame
     features: pd.DataFrame | None
     cash_rates: pd.DataFrame | None
-    terms: Terms
+    terms: TradingTerms
     year: float
     """The periods that the look-backs count on: settled once, so that all windows agree."""
 
@@ -139,7 +139,7 @@ class Inputs:
         prices: pd.DataFrame,
         features: Table,
         cash_rates: Table,
-        terms: Terms,
+        terms: TradingTerms,
         test_start: pd.Timestamp,
         allow: Collection[str] = (),
     ) -> Self:

@@ -10,8 +10,8 @@ from rra.agents import LEARNERS, Agent, Progress
 from rra.agents.base.agent import Snapshot
 from rra.algebra import Aggregator, as_objective
 from rra.finance.bootstrap import differences
-from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
+from rra.finance.splits import Split
 from rra.finance.verdict import value_of
 from rra_envs.base.simulation import Array
 from rra_envs.markets.shaping import Shaped
@@ -29,10 +29,10 @@ class Training:
     shape: str | None = None
     """Of a hand-shaped reward."""
 
-    def agent(self, inputs: Inputs, fold: Fold, seed: int) -> Agent[Any]:
+    def agent(self, inputs: Inputs, split: Split, seed: int) -> Agent[Any]:
         """Its environment holds no price past the training window."""
-        settling = min(inputs.year, fold.validation) // 4  # of the signals
-        env = inputs.until(fold.validation).environment(max(fold.training, int(settling)))
+        settling = min(inputs.year, split.validation) // 4  # of the signals
+        env = inputs.until(split.validation).environment(max(split.training, int(settling)))
         settings = self.settings
         if env.delay:  # a reward is then owed to an earlier step's order
             on_policy = hasattr(LEARNERS[self.learner].Settings, "gae_lambda")
@@ -71,23 +71,23 @@ def _from(row: int, decisions: range) -> range:
 
 
 def orders_of(
-    agent: Agent[Any], trust: float, inputs: Inputs, fold: Fold, decisions: range
+    agent: Agent[Any], trust: float, inputs: Inputs, split: Split, decisions: range
 ) -> Array:
     """[decision, asset]. It trades through the validation first, to start in its stride."""
-    env, dates = inputs.until(decisions[-1]).environment(), _from(fold.validation, decisions)
+    env, dates = inputs.until(decisions[-1]).environment(), _from(split.validation, decisions)
     own, equal = (_walk(env, x, dates)[0][-len(decisions) :] for x in (agent, None))
     return np.asarray(equal + trust * (own - equal))
 
 
 def train(
-    training: Training, goal: Aggregator, inputs: Inputs, fold: Fold, decisions: range, seed: int
+    training: Training, goal: Aggregator, inputs: Inputs, split: Split, decisions: range, seed: int
 ) -> tuple[Member, Array]:
     """The member that does best by the `goal` on validation, and its orders in the test."""
-    agent, env = training.agent(inputs, fold, seed), inputs.until(fold.test).environment()
+    agent, env = training.agent(inputs, split, seed), inputs.until(split.test).environment()
     if getattr(agent.settings, "calibrate", False):
         goal = as_objective(agent.settings.rank_by)
     judge, step = value_of(goal, agent.env_source.time_limit or 1), decisions.step
-    dates = _from(fold.validation, range(fold.test, fold.test - step + 1, step))
+    dates = _from(split.validation, range(split.test, split.test - step + 1, step))
     equal = _walk(env, None, dates)[1]
     best, checks = (-math.inf, equal, agent.snapshot()), 0
 
@@ -105,4 +105,4 @@ def train(
     # only as far as it stands out from its own noise.
     gain, noise = judge(rewards) - judge(equal), differences(judge, rewards, equal, _DRAWS).std()
     trust = 1 / (1 + (noise / gain) ** 2) if gain > 0 and math.isfinite(noise) else 0.0
-    return Member(snapshot, gain, float(trust)), orders_of(agent, trust, inputs, fold, decisions)
+    return Member(snapshot, gain, float(trust)), orders_of(agent, trust, inputs, split, decisions)

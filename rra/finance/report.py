@@ -4,21 +4,19 @@ from dataclasses import asdict
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from rra.finance.metrics import drawdowns, shown
+from rra.finance.performance import Performance
 from rra.pages import COLOURS, chart, facts, page
-
-if TYPE_CHECKING:
-    from rra.finance.result import Backtest
 
 _MOST_BANDS, _MOST_POINTS = 20, 1500
 _WINDOWS = {"training": "#c9d6ee", "validation": "#e69f00", "test": "#1450c8"}
 
 
-def table_of(result: "Backtest") -> pd.DataFrame:
+def table_of(result: Performance) -> pd.DataFrame:
     """The metrics as text."""
     table = result.comparison
     rows = {
@@ -27,7 +25,7 @@ def table_of(result: "Backtest") -> pd.DataFrame:
     return pd.DataFrame(rows, table.columns).T
 
 
-def _lines(result: "Backtest", values: Any) -> list[dict[str, Any]]:
+def _lines(result: Performance, values: Any) -> list[dict[str, Any]]:
     return [
         {
             "x": record.returns.index,
@@ -91,7 +89,7 @@ def _chart(traces: list[dict[str, Any]], height: int, hover: str, **yaxis: Any) 
     return chart(traces, height, hovermode=hover, barmode="overlay", **axes)
 
 
-def page_of(result: "Backtest") -> bytes:
+def page_of(result: Performance) -> bytes:
     members, dates = next(iter(result.ensembles.values())), result.returns.index
     learner, terms = members[0].snapshot.record["learner"], result.inputs.terms
     settings = asdict(terms) | {"min_exposure": terms.least_exposure}

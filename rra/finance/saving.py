@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,17 @@ import torch
 from rra import storage
 from rra.agents.base.agent import Snapshot
 from rra.algebra import Aggregator
-from rra.finance.folds import Fold
 from rra.finance.inputs import Inputs
 from rra.finance.members import Member
+from rra.finance.performance import Performance
 from rra.finance.records import Record
+from rra.finance.report import page_of
+from rra.finance.splits import Split
 from rra.pages import REPORT, is_page
 from rra.storage import files
 from rra.storage.folder import BACKTEST, read_record
 from rra.storage.nesting import prefixed, under
-from rra_envs.markets.terms import Terms
-
-if TYPE_CHECKING:
-    from rra.finance.result import Backtest
+from rra_envs.markets.terms import TradingTerms
 
 _TABLES = "weights", "returns", "trades", "metrics", "folds"
 _PARTS = "weights", "trades", "periods"
@@ -56,14 +55,14 @@ def as_text(name: Any) -> str:
     return re.sub(r"^(?=\s*[=+\-@])", "'", str(name))
 
 
-def write(result: "Backtest", folder: Path, overwrite: bool) -> None:
+def write(result: Performance, folder: Path, overwrite: bool) -> None:
     with files.staging(folder) as staged:
         earlier = earlier_files(folder, overwrite)
         _write(result, staged)
         files.commit(staged, earlier)
 
 
-def _tables(result: "Backtest") -> dict[str, bytes]:
+def _tables(result: Performance) -> dict[str, bytes]:
     """The CSV files, by name."""
     returns = pd.DataFrame({name: x.returns for name, x in result.records.items()})
     returns["cash"] = next(iter(result.records.values())).periods["cash"]
@@ -72,7 +71,7 @@ def _tables(result: "Backtest") -> dict[str, bytes]:
     return {f"{name}.csv": text.encode() for name, text in zip(_TABLES, texts, strict=True)}
 
 
-def _write(result: "Backtest", folder: Path) -> None:
+def _write(result: Performance, folder: Path) -> None:
     tables = _tables(result)
     frames = result.inputs.tables | {
         f"{name}/{part}": getattr(record, part)
@@ -106,7 +105,7 @@ def _write(result: "Backtest", folder: Path) -> None:
     storage.write(folder, record, tensors, None, BACKTEST)
     for name, contents in tables.items():
         files.write_whole(folder / name, [contents])
-    result.report(folder / REPORT)
+    files.write_whole(folder / REPORT, [page_of(result)])
 
 
 def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
@@ -126,13 +125,13 @@ def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
     try:
         tables = frame("prices"), frame("features"), frame("cash_rates")
         return {
-            "inputs": Inputs(*tables, Terms(**record["terms"]), record["year"]),
+            "inputs": Inputs(*tables, TradingTerms(**record["terms"]), record["year"]),
             "records": {
                 name: Record(*(frame(f"{name}/{part}") for part in _PARTS))
                 for name in record["strategies"]
             },
             "ensembles": {
-                Fold(**fold["rows"]): [
+                Split(**fold["rows"]): [
                     member(x, f"fold{number}.member{place}")
                     for place, x in enumerate(fold["members"])
                 ]

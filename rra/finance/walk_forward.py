@@ -25,17 +25,19 @@ from rra.finance.baselines import (
     optimised_orders,
 )
 from rra.finance.checks import Allowance, first_few, large_moves
-from rra.finance.folds import Fold, folds_of, start_of_test
 from rra.finance.inputs import Inputs, Table, prices_of
 from rra.finance.members import Training
+from rra.finance.performance import AGENT
 from rra.finance.prices.structure import allowed
 from rra.finance.records import record_of
-from rra.finance.result import AGENT, Backtest
+from rra.finance.result import Backtest
+from rra.finance.splits import Split, start_of_test, walk_forward_splits
+from rra.settings import backtest_defaults as defaults
 from rra.settings.checks import one_of, whole_number
 from rra.settings.learners import SETTINGS
 from rra.workers import Job, Workers
 from rra_envs.markets.shaping import SHAPES
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 
 MOST_SEEDS = 100
 _LEARNERS = "PPO", "A2C", "TD3", "SAC"
@@ -51,15 +53,15 @@ def _baselines(given: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _take_terms(options: dict[str, Any], learner: str) -> Terms:
+def _take_terms(options: dict[str, Any], learner: str) -> TradingTerms:
     """Leaves the learner's own options. One that neither knows is refused."""
-    names, own = ([each.name for each in fields(x)] for x in (Terms, SETTINGS[learner]))
+    names, own = ([each.name for each in fields(x)] for x in (TradingTerms, SETTINGS[learner]))
     known = [*inspect.signature(backtest).parameters, *names, *own, *FOR_NETWORKS, "method"]
     for name in options.keys() - {*known, "gamma"}:
         close = difflib.get_close_matches(name, known, n=3, cutoff=0.45)
         advice = f"; did you mean {' or '.join(map(repr, close))}?" * bool(close)
         raise TypeError(f"neither backtest nor {learner} has an option {name!r}{advice}")
-    return Terms(**{name: options.pop(name) for name in names if name in options})
+    return TradingTerms(**{name: options.pop(name) for name in names if name in options})
 
 
 def _on_delistings(delistings: pd.DataFrame) -> list[str]:
@@ -90,34 +92,34 @@ def _run(
     return [results[index] for index in range(len(jobs))]
 
 
-def _decisions(fold: Fold, every: range) -> range:
+def _decisions(split: Split, every: range) -> range:
     """Those of all the decisions that fall in its test."""
-    first, end = (-((every.start - row) // every.step) for row in (fold.test, fold.end))
+    first, end = (-((every.start - row) // every.step) for row in (split.test, split.end))
     return every[first:end]
 
 
 def backtest(
     prices: Table | None = None,
-    objective: Aggregator | str = "sharpe()",
+    objective: Aggregator | str = defaults.OBJECTIVE,
     *,
     returns: Table | None = None,
     unit: str | None = None,
     features: Table | None = None,
-    learner: str = "PPO",
-    steps: int = 200_000,
-    seeds: int = 5,
-    seed: int = 0,
+    learner: str = defaults.LEARNER,
+    steps: int = defaults.STEPS,
+    seeds: int = defaults.SEEDS,
+    seed: int = defaults.SEED,
     folds: int | None = None,
     test_start: Any = None,
     train_years: float | None = None,
     validation_years: float | None = None,
     test_years: float | None = None,
-    baselines: str | Iterable[str] = "classical",
+    baselines: str | Iterable[str] = defaults.BASELINES,
     allow: str | Collection[str] = (),
     allow_jumps: Allowance = False,
     workers: int | None = None,
     ray: str | None = None,
-    gpus: float = 1.0,
+    gpus: float = Workers.gpus,
     progress: Callable[[int, int], Any] | None = None,
     **options: Any,
 ) -> Backtest:
@@ -146,7 +148,8 @@ def backtest(
         ray: The address of a Ray cluster, or "auto", to run the folds and seeds there.
         gpus: What a training with `device="cuda"` reserves there.
         progress: Called with the jobs done and their number.
-        options: The fields of `Terms`, where `cash_rate` may be a series; and the learner's own.
+        options: The fields of `TradingTerms`, where `cash_rate` may be a dated series, and the
+            learner's settings.
     """
     objective, names = as_objective(objective), _baselines(baselines)
     steps, seed = whole_number("steps", steps, 0), whole_number("seed", seed, 0)
@@ -160,11 +163,11 @@ def backtest(
     test_start = start_of_test(dates, test_start, train_years, validation_years)
     inputs = Inputs.of(prices, features, rates, terms, test_start, allow)
     market, notes = inputs.market(), notes + _on_delistings(inputs.delistings)
-    every = folds_of(
+    every = walk_forward_splits(
         dates, market.rebalance, folds, test_start, train_years, validation_years, test_years
     )
     decisions = range(every[0].test, market.dates - 1 - inputs.terms.lag, market.rebalance)
-    if not (tests := {fold: found for fold in every if (found := _decisions(fold, decisions))}):
+    if not (tests := {split: found for split in every if (found := _decisions(split, decisions))}):
         raise ValueError("the test is too short for any trade to earn a return")
 
     trainings = {AGENT: Training(learner, objective, options, steps)}
@@ -172,25 +175,25 @@ def backtest(
     replace(trainings[AGENT], settings=options | {"device": "cpu"}).agent(inputs, every[0], 0)
     for name in (x for x in names if x in _LEARNED):
         trainings[name] = Training("PPO", dsum(0.99), {}, steps, _LEARNED[name])
-    jobs: list[tuple[str, Fold, Job]] = []
-    for number, (fold, rows) in enumerate(tests.items()):
-        window = inputs.until(rows[-1]), fold, rows
+    jobs: list[tuple[str, Split, Job]] = []
+    for number, (split, rows) in enumerate(tests.items()):
+        window = inputs.until(rows[-1]), split, rows
         streams = np.random.SeedSequence([seed, number]).generate_state(seeds).tolist()
         for name in (x for x in names if x in OPTIMISED):
-            jobs.append((name, fold, Job(partial(optimised_orders, name, *window))))
+            jobs.append((name, split, Job(partial(optimised_orders, name, *window))))
         for name, training in trainings.items():
             work = partial(members.train, training, objective, *window)
             device = str(training.settings.get("device", "cpu"))
-            jobs += [(name, fold, Job(partial(work, stream), device)) for stream in streams]
+            jobs += [(name, split, Job(partial(work, stream), device)) for stream in streams]
 
     orders = {name: np.zeros((len(decisions), market.assets)) for name in (AGENT, *names)}
-    ensembles = {fold: list[members.Member]() for fold in tests}
+    ensembles = {split: list[members.Member]() for split in tests}
     results = _run([job for *_, job in jobs], where, progress)
-    for (name, fold, _), result in zip(jobs, results, strict=True):
+    for (name, split, _), result in zip(jobs, results, strict=True):
         found = result[1] / seeds if name in trainings else result
-        orders[name][decisions.index(tests[fold][0]) :][: len(found)] += found
+        orders[name][decisions.index(tests[split][0]) :][: len(found)] += found
         if name == AGENT:
-            ensembles[fold].append(result[0])
+            ensembles[split].append(result[0])
     orders[EQUAL] = equal_orders(inputs, decisions)
     if HOLD in orders:
         orders[HOLD] = held_orders(inputs, decisions)

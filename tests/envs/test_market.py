@@ -9,7 +9,7 @@ from rra_envs.markets.market import Market
 from rra_envs.markets.portfolio import WARM_UP
 from rra_envs.markets.regime_market import RegimeMarket
 from rra_envs.markets.shaping import Shaped
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 from rra_envs.markets.tilts import Tilts
 from tests.finance.tables import filled
 
@@ -80,7 +80,7 @@ def test_an_order_is_the_nearest_that_the_terms_allow(seed):
     random, short = np.random.default_rng(seed), seed % 2 == 1
     wishes, cap, exposure = 1 + random.normal(0, 2, 6), random.uniform(0.1, 0.8), random.random()
     wishes += 1 - wishes.mean()
-    market = Market(np.ones((3, 6)), Terms(max_weight=cap, short=short, min_exposure=0.3))
+    market = Market(np.ones((3, 6)), TradingTerms(max_weight=cap, short=short, min_exposure=0.3))
     sizes, total = np.abs(wishes) if short else wishes, max(exposure, 0.3)
     sizes = sizes / sizes.sum() * total
     goal = min(total, 6 * cap - 1e-13)
@@ -92,16 +92,16 @@ def test_an_order_is_the_nearest_that_the_terms_allow(seed):
 def test_a_volatility_target_sets_the_exposure():
     prices = np.cumprod(1 + 0.02 * (-1.0) ** np.arange(100))[:, None]
     for target, right in [(0.1, 0.1 / 0.02 / 252**0.5), (1, 2)]:
-        market = Market(prices, Terms(volatility_target=target, max_leverage=2))
+        market = Market(prices, TradingTerms(volatility_target=target, max_leverage=2))
         assert market.allocate(np.array([80]), [[1]], [0.9]).item() == pytest.approx(right)
-    capped = Market(prices, Terms(volatility_target=0.1, max_weight=0.5))
+    capped = Market(prices, TradingTerms(volatility_target=0.1, max_weight=0.5))
     assert capped.allocate(np.array([80]), [[1]], [1]).item() == pytest.approx(5 / 252**0.5)
 
 
 def test_tilts_start_at_equal_weights_and_reach_the_corners():
     prices = walk(300, 8, 0) * np.exp(0.05 * np.arange(300))[:, None] ** (np.arange(8) == 3)
     prices[:, 7] = np.nan
-    env = Tilts(Market(prices, Terms(min_exposure=0)))
+    env = Tilts(Market(prices, TradingTerms(min_exposure=0)))
     actions = env.equal_weights.repeat(3, axis=0)
     actions[1, 2], actions[2, -1] = 1, -1
     orders = env.orders(env.state_at(np.full(3, 250), 1), actions)
@@ -110,8 +110,8 @@ def test_tilts_start_at_equal_weights_and_reach_the_corners():
 
 def test_tilts_see_no_scale_of_prices_or_features():
     prices, features = walk(300, 3, 0), walk(300, 2, 1)
-    plain = Tilts(Market(prices, Terms()), features)
-    scaled = Tilts(Market(prices * [1e-3, 1, 1e5], Terms()), 1e-4 * features - 7)
+    plain = Tilts(Market(prices, TradingTerms()), features)
+    scaled = Tilts(Market(prices * [1e-3, 1, 1e5], TradingTerms()), 1e-4 * features - 7)
     state, actions = plain.state_at(np.arange(300), 1), np.full((300, 13), 0.1)
     assert_allclose(plain.observe(state), scaled.observe(state), atol=1e-5)
     assert_allclose(plain.orders(state, actions), scaled.orders(state, actions), atol=1e-5)

@@ -4,7 +4,7 @@ import pandas as pd
 from rra.finance import backtest
 from rra.finance.inputs import Inputs
 from rra.finance.records import record_of
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 
 SMALL = {"steps": 8000, "n_envs": 32, "seeds": 1, "folds": 2, "baselines": [], "workers": 1}
 
@@ -18,7 +18,7 @@ def table(rows, freq="B"):
 def filled(prices, orders, **terms):
     """The record of these orders, from the first date on."""
     plain = {"lag": 0, "rebalance": 1, "cost_bps": 0, "periods_per_year": 252}
-    inputs = Inputs(table(prices), None, None, Terms(**plain | terms), 252)
+    inputs = Inputs(table(prices), None, None, TradingTerms(**plain | terms), 252)
     decisions = range(0, len(prices) - 1 - inputs.terms.lag, inputs.terms.rebalance)
     return record_of(inputs, decisions, np.array(orders, float))
 

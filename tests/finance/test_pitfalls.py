@@ -8,14 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rra.finance import Backtest, backtest, read_prices
 from rra.finance.metrics import metrics_of, shown
 from rra_envs.markets.market import Market, periods_per_year
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 from tests.finance.tables import earning, filled, small, table, trending
 
 R = [0.02, -0.01, 0.03, -0.02]
 
 
 def test_gaps_are_not_filled_from_the_future():
-    market = Market(np.array([[np.nan, 10, np.nan, 14]]).T, Terms())
+    market = Market(np.array([[np.nan, 10, np.nan, 14]]).T, TradingTerms())
     assert market.listed[:, 0].tolist() == [False, True, True, True]
     assert_array_equal(market.filled[:, 0], [np.nan, 10, 10, 14])
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from rra_envs.base.simulation import Array
 from rra_envs.markets import ledger
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 
 _USUAL_PERIODS = np.array([1, 4, 12, 52, 252, 365])
 _FORTNIGHT, _LONGEST_RHYTHM = 14, 100  # days
@@ -78,7 +78,7 @@ class Market:
     def __init__(
         self,
         prices: ArrayLike,
-        terms: Terms,
+        terms: TradingTerms,
         cash_rates: ArrayLike | None = None,
         year: float | None = None,
     ) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rra_envs.base.simulation import Array, State, batched_entry_point, within
 from rra_envs.markets.market import Market
-from rra_envs.markets.terms import Terms
+from rra_envs.markets.terms import TradingTerms
 from rra_envs.markets.trading import Trading
 
 WARM_UP = 63
@@ -38,7 +38,7 @@ def _features(market: Market) -> Array:
 
 
 class Portfolio(Trading):
-    """Trades `prices` [date, asset] on `Terms`: by default at each close, a period late.
+    """Trades `prices` [date, asset] on `TradingTerms`: by default at each close, a period late.
 
     The action holds shares of the assets, then the exposure, from the least to the most. The
     observation holds each asset's trend, its change in volatility and its relative volatility, and
@@ -58,7 +58,7 @@ class Portfolio(Trading):
     ) -> None:
         if prices is None:
             raise ValueError(f'give prices, as in gymnasium.make("{self.id}", prices=table)')
-        market = Market(prices, Terms(cost_bps, **_PLAIN | terms))
+        market = Market(prices, TradingTerms(cost_bps, **_PLAIN | terms))
         # Without the dates, so that `arguments` builds the same again.
         market = Market(market.prices, replace(market.terms, periods_per_year=market.year))
         super().__init__(market, episode_length, WARM_UP, render_mode)

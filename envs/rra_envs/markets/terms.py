@@ -22,7 +22,7 @@ _WHOLE = "lag", "rebalance"
 
 
 @dataclass(frozen=True)
-class Terms:
+class TradingTerms:
     """Weights and rates are fractions: 0.05 is 5%. A period is one row of prices."""
 
     cost_bps: float = 5.0

@@ -62,12 +62,12 @@ def parts_of(holder: Any) -> dict[Any, Any]:
     return {name: getattr(holder, name) for name in slots if is_own and hasattr(holder, name)}
 
 
-def numbers_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def numeric_attributes(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if is_numeric(value):
         yield path, value
     elif len(path) <= _DEEPEST and not isinstance(value, _OPAQUE) and not is_table(value):
         for key, part in parts_of(value).items():
-            yield from numbers_in(part, (*path, key)) if type(key) in (str, int) else ()
+            yield from numeric_attributes(part, (*path, key)) if type(key) in (str, int) else ()
 
 
 def as_array(value: Any) -> Any:

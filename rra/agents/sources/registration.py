@@ -21,10 +21,10 @@ def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
     with gymnasium.make(spec) as fresh:
         ours, theirs = dict(vars(env.unwrapped)), dict(vars(fresh.unwrapped))
     names = ours.keys() - {"spec", "_np_random", "_np_random_seed"}
-    return names <= theirs.keys() and all(_alike(ours[x], theirs[x]) for x in names)
+    return names <= theirs.keys() and all(_is_same_attribute(ours[x], theirs[x]) for x in names)
 
 
-def _is_equal(ours: Any, theirs: Any) -> bool:
+def _is_same_argument(ours: Any, theirs: Any) -> bool:
     """Of values of any kind, such as arrays and tables. False if they cannot be compared."""
     try:
         return bool(ours is theirs or _pickled(ours) == _pickled(theirs))
@@ -36,7 +36,7 @@ def _pickled(value: Any) -> bytes:
     return pickle.dumps(copy.deepcopy(value))  # never loaded; a copy has no quirks of layout
 
 
-def _alike(ours: Any, theirs: Any) -> bool:
+def _is_same_attribute(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, gymnasium.Space):
         return bool(ours == theirs)
     try:
@@ -72,5 +72,7 @@ def saved_arguments(spec: EnvSpec) -> dict[str, Any] | None:
     registered = getattr(gymnasium.registry.get(spec.id), "kwargs", {})
     kept = {name: x for name, x in spec.kwargs.items() if _fits_json(x)}
     others = spec.kwargs.keys() - kept.keys()
-    known = all(x in registered and _is_equal(spec.kwargs[x], registered[x]) for x in others)
+    known = all(
+        x in registered and _is_same_argument(spec.kwargs[x], registered[x]) for x in others
+    )
     return kept if known else None

@@ -24,7 +24,7 @@ from rra.agents.sources.attributes import (
     holder_of,
     is_numeric,
     is_table,
-    numbers_in,
+    numeric_attributes,
 )
 from rra_envs.base.limits import every_layer
 
@@ -46,7 +46,9 @@ def attributes_of(layer: Any) -> dict[str, Any]:
 
 def read(layers: Layers) -> State:
     """A copy of every number in the wrappers."""
-    found = (x for key, each in layers.items() for x in numbers_in(attributes_of(each), key))
+    found = (
+        x for key, each in layers.items() for x in numeric_attributes(attributes_of(each), key)
+    )
     return {
         path: x.detach().clone() if isinstance(x, Tensor) else copy.copy(x) for path, x in found
     }

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rra.finance.prices import structure, words
-from rra.finance.prices.numbers import Array, is_a_number, numbers_in
+from rra.finance.prices.numbers import Array, is_a_number, parse_numbers
 from rra.finance.prices.tables import Table
 from rra.finance.prices.words import word
 
@@ -138,7 +138,7 @@ class _Layout:
         if self.assets is not None:
             times = times[self.assets == self.assets.mode()[0]]
         lines = times.drop_duplicates().sort_values().index[:_SAMPLED_LINES]
-        return numbers_in(self._table.body.loc[lines, list(labels)])
+        return parse_numbers(self._table.body.loc[lines, list(labels)])
 
     def _one_level(self, name: str, chosen: bool) -> list[Column]:
         names = _headings(self._table)
@@ -187,7 +187,7 @@ class _Layout:
     def _field(self, close: Column, names: Sequence[str]) -> Array | None:
         """Each line's number in the asset's field of one of these names."""
         found = [x.label for x in self.columns if x.asset == close.asset and x.field in names]
-        return numbers_in(self._table.body[found[:1]])[:, 0] if found else None
+        return parse_numbers(self._table.body[found[:1]])[:, 0] if found else None
 
     def returns_beside(self, close: Column) -> dict[str, Any]:
         """Each line's "return" as a fraction, and its "rounding", where another field has them."""
@@ -200,7 +200,7 @@ class _Layout:
         numbers = self.sample([x.label for x in (close, *fields)])
         if not (found := structure.returns_among(numbers[:, 0], numbers[:, 1:])):
             return {}
-        returns = numbers_in(self._table.body[[fields[found[0]].label]])[:, 0]
+        returns = parse_numbers(self._table.body[[fields[found[0]].label]])[:, 0]
         rounding = found[1] * structure.rounding_of(returns)
         return {"return": np.where(returns > -99, returns * found[1], np.nan), "rounding": rounding}
 
@@ -216,7 +216,7 @@ class _Layout:
         is_bar = len(labels) > 3 and self._kind == "prices"
         if is_bar and (is_zero := texts.str.fullmatch(r"0[.,]?0*")).any():
             zeros = body.loc[is_zero, labels]
-            idle = (numbers_in(zeros) == 0).sum(axis=1) > 3
+            idle = (parse_numbers(zeros) == 0).sum(axis=1) > 3
             texts = texts.mask(texts.index.isin(zeros.index[idle]), "")
         return texts.str.lstrip("-") if close.field in words.MIDPOINTS else texts
 

@@ -41,7 +41,7 @@ def _fits(texts: "pd.Series[str]", marks: Iterable[str]) -> dict[str, Array]:
     return {x: digits & np.asarray(texts.str.fullmatch(_FORMS[x])) for x in marks}
 
 
-def numbers_in(cells: pd.DataFrame) -> Array:
+def parse_numbers(cells: pd.DataFrame) -> Array:
     """By the decimal mark that fits most, with NaN for each cell that is no number."""
     texts = _bare(_unsigned(pd.Series(cells.to_numpy().ravel(), dtype=str)))
     fits, numbers = _fits(texts, _FORMS), np.full(len(texts), np.nan)

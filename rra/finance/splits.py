@@ -15,7 +15,7 @@ _USUAL_FOLDS, _VALIDATION_SHARE = 10, 0.3
 _FEWEST_STEPS = 8
 
 
-class Fold(NamedTuple):
+class Split(NamedTuple):
     """Rows. Each window runs from one's close to the next one's."""
 
     training: int
@@ -51,7 +51,7 @@ def start_of_test(
     return start
 
 
-def folds_of(
+def walk_forward_splits(
     dates: pd.DatetimeIndex,
     rebalance: int,
     count: int | None,
@@ -59,7 +59,7 @@ def folds_of(
     train_years: float | None,
     validation_years: float | None,
     test_years: float | None,
-) -> list[Fold]:
+) -> list[Split]:
     """See `backtest`. They depend on the dates alone."""
     training, validation = (
         _span(train_years, "train_years"),
@@ -96,5 +96,5 @@ def folds_of(
                 f"{max(split - first, 0)} to train on and {test - max(split, 0)} to validate on, "
                 f"where each needs {_FEWEST_STEPS * rebalance}"
             )
-        folds.append(Fold(first, split, test, end))
+        folds.append(Split(first, split, test, end))
     return folds
