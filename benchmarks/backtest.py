@@ -1,4 +1,4 @@
-"""The speed of the batched markets, and of whole backtests as the assets mount up."""
+"""Measures the speed of the batched markets, and of whole backtests by number of assets."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from rra_envs.markets.portfolio import Portfolio
 from rra_envs.markets.terms import TradingTerms
 from rra_envs.markets.tilts import Tilts
 
-ASSETS, COPIES = (12, 50, 500), (128, 1024)
+ASSETS, NUM_ENVS = (12, 50, 500), (128, 1024)
 MARKETS = {
     "a backtest's, weekly": lambda prices: Tilts(Market(prices, TradingTerms())),
     "a backtest's, daily": lambda prices: Tilts(Market(prices, TradingTerms(rebalance=1))),
@@ -25,11 +25,11 @@ MARKETS = {
 }
 
 
-def steps_a_second(rules, copies):
-    env = Batched(rules, copies)
+def steps_per_second(simulation, num_envs):
+    env = Batched(simulation, num_envs)
     env.reset(seed=0)
     actions = np.random.default_rng(0).uniform(0, 0.4, env.action_space.shape).astype(np.float32)
-    return copies * 1e6 / microseconds(lambda: env.step(actions))[0]
+    return num_envs * 1e6 / microseconds(lambda: env.step(actions))[0]
 
 
 def measure(assets, options):
@@ -51,11 +51,13 @@ if __name__ == "__main__" and sys.argv[1:]:
     print(json.dumps(measure(*json.loads(sys.argv[1]))))
 elif __name__ == "__main__":
     print(machine())
-    header("Steps a second", "environment", "copies", *(f"{x} assets" for x in ASSETS))
+    header(
+        "Steps a second", "environment", "parallel environments", *(f"{x} assets" for x in ASSETS)
+    )
     for name, make in MARKETS.items():
-        for copies in COPIES:
-            rates = (steps_a_second(make(finance.synthetic_prices(x)), copies) for x in ASSETS)
-            row(name, copies, *rates)
+        for num_envs in NUM_ENVS:
+            rates = (steps_per_second(make(finance.synthetic_prices(x)), num_envs) for x in ASSETS)
+            row(name, num_envs, *rates)
     header("One fold and seed, on 20 years", "assets", "seconds", "peak MB", "seconds with skfolio")
     for assets in (20, 125, 250, 500):
         one = {"folds": 1, "seeds": 1, "workers": 1}

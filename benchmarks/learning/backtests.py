@@ -31,8 +31,8 @@ def synthetic():
         print("planted" if planted else "nothing", *cells, sep=" | ", flush=True)
 
 
-def yearly(returns, picks):
-    """The paper's score, the mean of the yearly Sharpe ratios, on these days of each year."""
+def mean_yearly_sharpe(returns, picks):
+    """Returns the paper's score, the mean yearly Sharpe ratio, for each resample in `picks`."""
     years = [x.to_numpy() for _, x in returns.groupby(returns.index.year)]
     return np.mean(
         [[sharpe(x[y], 252) for y in rows] for x, rows in zip(years, picks, strict=True)], 0
@@ -59,9 +59,9 @@ def paper(data):
             [np.arange(n), *x.reshape(2000, -1)[:, :n]] for n, x in zip(sizes, picks, strict=True)
         ]
         print(f"\nOn {name} terms: score, and its difference from equal weights\n")
-        equal = yearly(returns["equal weights"], picks)
+        equal = mean_yearly_sharpe(returns["equal weights"], picks)
         for strategy, series in returns.items():
-            score, *_ = scores = yearly(series, picks)
+            score, *_ = scores = mean_yearly_sharpe(series, picks)
             low, high = np.quantile((scores - equal)[1:], [0.025, 0.975])
             print(f"{strategy} | {score:.2f} | {score - equal[0]:+.2f} ({low:+.2f} to {high:+.2f})")
         print(result, result.folds.to_string(), sep="\n", flush=True)

@@ -1,6 +1,7 @@
-"""The share of the regime market's best Sharpe ratio: `sharpe()` beside its usual stand-ins.
+"""Compares `sharpe()` with shaped rewards, by the share of the best Sharpe ratio they reach.
 
-Each contender gets the same search, on seeds of its own, and its best settings are then run afresh.
+Each contender gets the same hyperparameter search on the regime market, on separate seeds. Its best
+settings are then trained again on new seeds.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Gymnasium environments, each with a natively batched form. Importing this registers them."""
+"""Gymnasium environments, each with a native vector form. Importing this registers them."""
 
 import gymnasium
 

@@ -35,7 +35,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def _one_line(error: Exception) -> str:
-    """With the place, if the error came from the user's own code."""
+    """Returns the error as one line, with the file and line if it came from the user's code."""
     expected = isinstance(error, ValueError | TypeError | OSError)
     text = " ".join((str(error) if expected else f"{type(error).__name__}: {error}").split())
     ours = library_folders()

@@ -12,13 +12,13 @@ def demo(
     seed: int = defaults.SEED,
     overwrite: bool = False,
 ) -> None:
-    """A small backtest: the Sharpe ratio on the 20 stocks that come with skfolio.
+    """Run a small backtest: the Sharpe ratio on the 20 stocks that come with skfolio.
 
     Args:
         out: The folder for the run, its CSV files and its report.
-        steps: Of training, for each fold and seed.
-        seed: Decides all that is random.
-        overwrite: Replace a run that is there.
+        steps: The training steps for each fold and seed.
+        seed: The random seed of the whole backtest.
+        overwrite: Replace a run that is already in the folder.
     """
     from skfolio.datasets import load_sp500_dataset
 

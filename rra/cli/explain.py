@@ -7,7 +7,7 @@ def explain(objective: str, /, source: Literal["numba", "triton"] | None = None)
     """Show an objective's statistics, its Bellman equation, and the method that trains it.
 
     Args:
-        objective: Such as "dsum(0.99) - 0.5*variance()", or your own, as MODULE:NAME.
+        objective: An expression such as "dsum(0.99) - 0.5*variance()", or your own as MODULE:NAME.
         source: Also print the generated kernel for this back end.
     """
     from rra import targets

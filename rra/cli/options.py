@@ -26,13 +26,13 @@ def _bare(kind: Any) -> Any:
 
 def option_names(owner: Callable[..., Any]) -> dict[str, str]:
     """Maps each keyword option of a function or dataclass, and each alias, to the option's name."""
-    names = {}
+    names: dict[str, str] = {}
     for parameter, kind in _parameters(owner):
         if is_dataclass(kind) and isinstance(kind, type):
             names |= option_names(kind)
         elif parameter.kind is not parameter.POSITIONAL_ONLY:
             marks = getattr(parameter.annotation, "__metadata__", ())
-            aliases = [x.lstrip("-") for mark in marks for x in getattr(mark, "aliases", 0) or ()]
+            aliases = [x.lstrip("-") for mark in marks for x in getattr(mark, "aliases", ()) or ()]
             names |= dict.fromkeys([parameter.name, *aliases], parameter.name)
     return names
 

@@ -13,25 +13,26 @@ class Reading:
     returns: bool = False
     """The files hold returns, and not prices."""
     unit: Literal["fraction", "percent"] | None = None
-    """Of the returns, where their sizes leave it open."""
+    """The unit of the returns, if their magnitudes are ambiguous."""
     features: tuple[Path, ...] = ()
     """Files of further series for the agents to see, such as VIX."""
     column: str | None = None
-    """The field of the prices. By default the adjusted close, or else the close."""
+    """The field that holds the prices. By default the adjusted close, or else the close."""
     sheet: str | None = None
-    """Of the prices, where a workbook has dates on several."""
+    """The sheet that holds the prices, if several sheets of a workbook have dates."""
     date_order: Literal["day first", "month first", "year first"] | None = None
-    """Where the dates leave it open."""
+    """The order of day, month and year, if the dates are ambiguous."""
     decimal: Literal[".", ","] | None = None
-    """Where the numbers leave it open."""
+    """The decimal mark, if the numbers are ambiguous."""
     encoding: str | None = None
-    """Of text that is neither Unicode nor Windows-1252, such as cp1251."""
+    """The encoding of text that is neither Unicode nor Windows-1252, such as cp1251."""
     allow: tuple[Literal["bars", "returns", "stale"], ...] = ()
-    """Checks to skip, where the tables only look like that."""
+    """The data checks to skip, if real prices are mistaken for bars, returns or stale ones."""
     allow_jumps: tuple[str, ...] = ()
     """The assets whose halvings, doublings and larger moves are real."""
 
     def series(self, files: Sequence[Path]) -> Any:
+        """Reads files of features or cash rates, with the same conventions as the prices."""
         from rra.finance import read_features
 
         return read_features(
@@ -42,21 +43,21 @@ class Reading:
 @dataclass(frozen=True)
 class Tickers:
     tickers: tuple[str, ...] = ()
-    """Such as SPY TLT GLD."""
+    """The assets to download and trade, such as SPY TLT GLD."""
     feature_tickers: tuple[str, ...] = ()
-    """For the agents to see and not to trade, such as ^VIX."""
+    """Series for the agents to observe but not trade, such as ^VIX."""
     start: str | None = None
     """The first date to download. By default, as far back as there are prices."""
     end: str | None = None
-    """The last. By default the latest that is over."""
+    """The last date to download. By default the latest trading day that is over."""
     currency: str | None = None
-    """To convert the tickers into, such as USD."""
+    """The currency to convert the prices into, such as USD."""
 
 
 def tables_from(
     files: Sequence[Path], reading: Reading, yahoo: Tickers, snapshots: Path | None
 ) -> tuple[Any, Any]:
-    """The prices, and the features or None."""
+    """Returns the prices, and the features or None. Downloads are kept in `snapshots`, if given."""
     import pandas as pd
 
     from rra.finance import download_prices, read_prices, read_returns

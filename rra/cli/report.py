@@ -15,13 +15,13 @@ def report(
     json: bool = False,
     own: Flat[OwnCode] = OwnCode(),
 ) -> None:
-    """Write one HTML page, which needs no network, on runs or sweeps, finished or not.
+    """Write a self-contained HTML report on runs or sweeps, finished or not.
 
     Args:
-        folders: Each is a run, or has runs in it.
-        out: The page. By default report.html, in the first folder.
-        json: Print its path as JSON.
-        own: To score every agent on your objectives, or to play one that has no result.
+        folders: Folders that each are a run, or contain runs.
+        out: The file to write. By default report.html, in the first folder.
+        json: Print the report's path as JSON.
+        own: Your own code, to score every agent on your objectives or evaluate an unfinished one.
     """
     from rra.experiments.reports.report import report_path, write_report
     from rra.experiments.runs.run import Run

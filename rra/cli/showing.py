@@ -8,7 +8,7 @@ from typing import Any
 
 @contextmanager
 def bar(total: int | None, done: int = 0) -> Iterator[Any]:
-    """Gives a function that takes a new `completed`, `total` or `description`."""
+    """Shows a progress bar. Yields a function to set its `completed`, `total` or `description`."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 

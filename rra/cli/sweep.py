@@ -29,14 +29,14 @@ def sweep(
     """Train and evaluate every combination in a TOML file, skipping the trials that are finished.
 
     Args:
-        file: The sweep.
+        file: The TOML file that describes the sweep.
         out: The folder for the trials. By default runs/ and the file's name.
         reduced: Use the file's reduced budget.
-        steps: For every trial, in place of the file's.
-        seeds: How many, in place of the file's.
+        steps: The training steps of every trial, in place of the file's.
+        seeds: The number of seeds, in place of the file's.
         json: Print the table as JSON.
-        where: This machine, or a cluster.
-        running: These change no result.
+        where: Where the trials run: on this machine, or on a Ray cluster.
+        running: How each trial is run. These options do not change the results.
     """
     from rra.experiments.reports.report import report_path, write_report
     from rra.experiments.runs.run import Run

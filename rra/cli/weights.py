@@ -16,12 +16,12 @@ def weights(
 
     Args:
         paths: The backtest's folder, and then any files of fresh prices.
-        objective: Again, if the backtest has one of your own, as MODULE:NAME.
-        reading: For the files.
+        objective: The backtest's objective as MODULE:NAME, needed only if it is your own.
+        reading: How to read the files.
         yahoo: Fresh prices from Yahoo Finance.
     """
     from rra import finance
-    from rra.finance.saving import as_text
+    from rra.finance.saving import spreadsheet_safe
 
     if not paths:
         raise ValueError("give the folder of a backtest")
@@ -31,4 +31,6 @@ def weights(
     fresh = tables_from(files, reading, yahoo, None) if given else (None, None)
     found = result.next_weights(*fresh, allow=reading.allow, allow_jumps=reading.allow_jumps)
     heading = f"weight decided on {found.name:%Y-%m-%d}"
-    print(found.rename(index=as_text).rename_axis("asset").to_csv(header=[heading]), end="")
+    print(
+        found.rename(index=spreadsheet_safe).rename_axis("asset").to_csv(header=[heading]), end=""
+    )

@@ -1,4 +1,4 @@
-"""Refuses prices that would flatter a backtest, whether from a file, a download or a DataFrame."""
+"""Refuses prices that would bias a backtest, whether from a file, a download or a DataFrame."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -11,9 +11,9 @@ import pandas as pd
 from rra.finance.prices import structure
 from rra_envs.markets.market import listed_in
 
-_LARGE_MOVE, _NO_SPLIT_BELOW, _PAST_A_WEEKS, _PAST_ANY = np.log([1.4, 1.55, 2.7, 8])
-_NEAR_A_HALF, _WEEKEND, _WEEK = 0.035, 4, 7
-_MONTHLY_SPREAD, _FEWEST_MOVES = 0.08, 12  # of a stock's log price, where it has too few moves
+_LARGE_MOVE, _NO_SPLIT_BELOW, _MAX_WEEKLY_MOVE, _MAX_MOVE = np.log([1.4, 1.55, 2.7, 8])
+_HALVING_TOLERANCE, _WEEKEND, _WEEK = 0.035, 4, 7
+_DEFAULT_MONTHLY_STD, _FEWEST_MOVES = 0.08, 12  # of log returns, for a shorter history
 _STALE_DAYS, _STALE_ROWS = 100, 4
 _MOST_NAMED = 5
 
@@ -21,7 +21,7 @@ Allowance = bool | Collection[str]
 
 
 def first_few(texts: Iterable[str], count: int) -> str:
-    """Of `count` texts, for a message, with the number of the others."""
+    """Joins the first few of `count` texts for a message, and says how many are left out."""
     others = count - _MOST_NAMED
     return "; ".join(islice(texts, _MOST_NAMED)) + f"; and {others:,} more" * (others > 0)
 
@@ -31,7 +31,7 @@ def _days(dates: pd.Index) -> Any:
 
 
 def _require_positive(prices: pd.DataFrame) -> None:
-    """They may end in 0, which is a total loss."""
+    """Refuses prices of 0 or less, except for zeros at the end, which mark a total loss."""
     table = prices.to_numpy()
     later = np.logical_or.accumulate(table[::-1] > 0, axis=0)[::-1]
     for row, column in np.argwhere((table < 0) | ((table == 0) & (later | ~later[0])))[:1]:
@@ -41,8 +41,11 @@ def _require_positive(prices: pd.DataFrame) -> None:
         )
 
 
-def _require_fresh(prices: pd.DataFrame) -> None:
-    """A price that was filled forwards hides a halt, and looks free of risk. Cash hardly moves."""
+def _require_not_stale(prices: pd.DataFrame) -> None:
+    """Refuses a long run of one price, which hides a halt and looks free of risk.
+
+    An asset that never moves by more than 1%, such as cash, is exempt.
+    """
     days = _days(prices.index)
     for name, column in prices.items():
         rows = np.flatnonzero(column > 0)
@@ -60,31 +63,31 @@ def _require_fresh(prices: pd.DataFrame) -> None:
                 )
 
 
-def _suspect(sizes: Any, spans: Any) -> Any:
-    """Of the sizes of log moves [date, asset], over so many days each."""
-    sudden = (sizes > _PAST_A_WEEKS) | (np.abs(sizes - math.log(2)) < _NEAR_A_HALF)
-    suspect = (sizes > _PAST_ANY) | (sudden & (spans <= _WEEK))
-    # Over longer, an ordinary move comes on top of a split's, so the asset's own spread decides.
+def _looks_like_a_split(sizes: Any, spans: Any) -> Any:
+    """Flags [date, asset] the absolute log returns `sizes`, over `spans` days, that are suspect."""
+    sudden = (sizes > _MAX_WEEKLY_MOVE) | (np.abs(sizes - math.log(2)) < _HALVING_TOLERANCE)
+    suspect = (sizes > _MAX_MOVE) | (sudden & (spans <= _WEEK))
+    # Over a longer span, ordinary returns blur a split, so the asset's own volatility decides.
     for row, column in np.argwhere((sizes > _NO_SPLIT_BELOW) & (spans > _WEEKEND) & ~suspect):
         monthly = sizes[:, column] / np.sqrt(spans[:, column] / 30)
         monthly = monthly[~np.isnan(monthly)]
-        spread = 1.48 * np.median(monthly) if len(monthly) >= _FEWEST_MOVES else _MONTHLY_SPREAD
-        spread *= math.sqrt(spans[row, column] / 30)
-        suspect[row, column] = sizes[row, column] > max(math.log(2) - 3 * spread, 4 * spread)
+        std = 1.48 * np.median(monthly) if len(monthly) >= _FEWEST_MOVES else _DEFAULT_MONTHLY_STD
+        std *= math.sqrt(spans[row, column] / 30)
+        suspect[row, column] = sizes[row, column] > max(math.log(2) - 3 * std, 4 * std)
     return suspect
 
 
 def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
-    """Refuses a move that looks like a split or a change of unit, and notes other large ones.
+    """Refuses a move that looks like a split or a change of unit, and returns notes on big ones.
 
-    None is earned across a gap in which the asset was no longer listed.
+    A move across a gap in which the asset was delisted is ignored, since no position earns it.
     """
     prices, days = prices.where(prices > 0), _days(prices.index)
     table, before = prices.to_numpy(), prices.ffill().shift().to_numpy()
     held = np.roll(listed_in(table, days), 1, axis=0)
     sizes = np.where(held, np.abs(np.log(table / before)), np.nan)
     days_before = pd.DataFrame(np.where(np.isnan(table), np.nan, days[:, None])).ffill().shift()
-    suspect = _suspect(sizes, days[:, None] - days_before.to_numpy())
+    suspect = _looks_like_a_split(sizes, days[:, None] - days_before.to_numpy())
     if isinstance(allowed, bool):
         allowed = list(prices.columns) * allowed
     names = [allowed] if isinstance(allowed, str) else list(map(str, allowed))
@@ -102,22 +105,22 @@ def large_moves(prices: pd.DataFrame, allowed: Allowance) -> list[str]:
     if suspect.any():
         raise ValueError(
             f"these moves look like an unadjusted split or a change of unit: {listed(suspect)}. "
-            "Mend the data or, if the moves are real, name the assets in allow_jumps"
+            "Correct the data or, if the moves are real, name the assets in allow_jumps"
         )
     large = sizes > _LARGE_MOVE
     return [f"Large moves, taken as real: {listed(large)}."] if large.any() else []
 
 
 def require_sound(prices: pd.DataFrame, allow: Collection[str]) -> None:
-    """All but `large_moves`."""
+    """Runs every check on the prices except `large_moves` and those named in `allow`."""
     _require_positive(prices)
     structure.require_prices(prices, allow)
     if "stale" not in allow:
-        _require_fresh(prices)
+        _require_not_stale(prices)
 
 
 def require_current(series: pd.DataFrame, dates: pd.Index, what: str) -> None:
-    """Refuses a series whose latest value is overdue, by its own rhythm, on any of the dates."""
+    """Refuses a series whose latest value is overdue on any date, given its usual frequency."""
     for name, values in series.items():
         known = values.dropna().index
         gaps = np.diff(_days(known))

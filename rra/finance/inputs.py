@@ -1,4 +1,4 @@
-"""What a backtest is given, checked and brought onto one calendar."""
+"""The inputs of a backtest, checked and aligned to the dates of the prices."""
 
 import hashlib
 import math
@@ -26,7 +26,7 @@ Table = Any
 
 
 def dated(table: Table, what: str) -> pd.DataFrame:
-    """Floats by ascending date, without the dates that have none."""
+    """Returns the table as floats by ascending date, without empty rows. Errors call it `what`."""
     if isinstance(table, _FILES):
         table = read_features(table)
     if not isinstance(table, pd.DataFrame | pd.Series):
@@ -49,9 +49,8 @@ def dated(table: Table, what: str) -> pd.DataFrame:
         frame = frame.astype(float).dropna(how="all").sort_index(kind="stable")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers: {error}") from None
-    if pd.DatetimeIndex(
-        frame.index
-    ).tz:  # hours go by UTC, since a local clock repeats one each year
+    # Intraday times are kept in UTC, since daylight saving repeats a local hour each year.
+    if pd.DatetimeIndex(frame.index).tz:
         frame = frame.tz_convert(None) if is_intraday(frame) else frame.tz_localize(None)
     names = frame.columns.map(str)
     for name in (*frame.index[frame.index.duplicated()], *names[names.duplicated()]):
@@ -64,7 +63,7 @@ def dated(table: Table, what: str) -> pd.DataFrame:
 
 
 def prices_of(prices: Table, returns: Table, unit: str | None, allow: Collection[str]) -> Any:
-    """From either table, checked, with one row a day unless every asset has several."""
+    """Returns checked prices from prices or returns, one row per day unless they are intraday."""
     if (prices is None) == (returns is None):
         raise TypeError("give either prices or returns")
     if returns is None and unit:
@@ -86,17 +85,17 @@ def prices_of(prices: Table, returns: Table, unit: str | None, allow: Collection
 
 
 def _as_of(series: pd.DataFrame, dates: pd.Index) -> pd.DataFrame:
-    """On each date, the latest value by then."""
+    """Returns, for each date, the series' latest value on or before it."""
     return series.ffill().reindex(dates, method="ffill")
 
 
 def _gaps(dates: pd.Index) -> Any:
-    """In days."""
+    """Returns the days between consecutive dates."""
     return np.diff(dates.to_numpy()) / np.timedelta64(1, "D")
 
 
 def _aligned(table: Table, dates: pd.Index, what: str, allow: Collection[str]) -> Any:
-    """None for no table."""
+    """Returns the table's latest known value on each date, or None if there is no table."""
     if table is None:
         return None
     series, times = dated(table, what), pd.DatetimeIndex(dates)
@@ -108,7 +107,7 @@ def _aligned(table: Table, dates: pd.Index, what: str, allow: Collection[str]) -
     return _as_of(series, dates)
 
 
-def _yearly_rates(table: Table, dates: pd.Index, allow: Collection[str]) -> pd.DataFrame | None:
+def _annual_rates(table: Table, dates: pd.Index, allow: Collection[str]) -> pd.DataFrame | None:
     rates: pd.DataFrame | None = _aligned(table, dates, "cash rates", allow)
     if rates is None:
         return None
@@ -116,7 +115,7 @@ def _yearly_rates(table: Table, dates: pd.Index, allow: Collection[str]) -> pd.D
         raise ValueError(f"cash rates must be one series, not {rates.shape[1]}")
     for date, rate in rates.iloc[:, 0][~rates.iloc[:, 0].between(-0.5, 0.99)].items():
         raise ValueError(
-            f"the cash rate is {rate} on {date:%Y-%m-%d}: each date needs a yearly rate, as a "
+            f"the cash rate is {rate} on {date:%Y-%m-%d}: each date needs an annual rate, as a "
             "fraction such as 0.05"
         )
     return rates
@@ -124,14 +123,14 @@ def _yearly_rates(table: Table, dates: pd.Index, allow: Collection[str]) -> pd.D
 
 @dataclass(frozen=True)
 class Inputs:
-    """The tables share their dates."""
+    """The data and the trading terms of a backtest. All the tables have the same dates."""
 
     prices: pd.DataFrame
     features: pd.DataFrame | None
     cash_rates: pd.DataFrame | None
     terms: TradingTerms
-    year: float
-    """The periods that the look-backs count on: settled once, so that all windows agree."""
+    periods_per_year: float
+    """Converts look-back windows from years to periods. It is fixed once, for all the folds."""
 
     @classmethod
     def of(
@@ -143,18 +142,20 @@ class Inputs:
         test_start: pd.Timestamp,
         allow: Collection[str] = (),
     ) -> Self:
-        """The rhythm of the dates before `test_start` sets the look-backs and the rebalancing."""
+        """Aligns the tables. The dates before `test_start` set the frequency and `rebalance`."""
         dates = prices.index
         early = Market(prices.iloc[: max(int(dates.searchsorted(test_start)), 2)], terms)
         series = (
             _aligned(features, dates, "features", allow),
-            _yearly_rates(cash_rates, dates, allow),
+            _annual_rates(cash_rates, dates, allow),
         )
-        return cls(prices, *series, replace(terms, rebalance=early.rebalance), early.year)
+        return cls(
+            prices, *series, replace(terms, rebalance=early.rebalance), early.periods_per_year
+        )
 
     @property
     def delistings(self) -> pd.DataFrame:
-        """A row for each time that an asset was closed out: see `Backtest.delistings`."""
+        """A table with a row for each delisting. `Performance.delistings` lists its columns."""
         market, dates = self.market(), self.prices.index
         rows, columns = np.nonzero(market.listed[:-1] & ~market.listed[1:])
         latest = np.where(self.prices.to_numpy() > 0, np.arange(len(dates))[:, None], 0)
@@ -165,8 +166,11 @@ class Inputs:
         later = self.prices.bfill().to_numpy()[rows + 1, columns]
         return pd.DataFrame(found | {"next price": later})
 
-    def year_from(self, date: pd.Timestamp) -> float:
-        """The periods a year from that date on. A calendar may change, as when a coin lists."""
+    def periods_per_year_from(self, date: pd.Timestamp) -> float:
+        """Returns the periods per year from that date on, measured over a year at least.
+
+        The calendar can change within the data, as when an asset that trades at weekends is listed.
+        """
         dates = self.prices.index
         recent = dates[dates >= min(date, dates[-1] - pd.DateOffset(years=1))]
         return self.terms.periods_per_year or periods_per_year(recent.to_numpy())
@@ -177,7 +181,7 @@ class Inputs:
 
     @property
     def hash(self) -> str:
-        """SHA-256 of the dates, names and numbers."""
+        """The SHA-256 digest of the tables' dates, names and numbers."""
         digest = hashlib.sha256(self.prices.index.to_numpy().astype("<i8").tobytes())
         for name, table in self.tables.items():
             digest.update(repr([name, *map(str, table.columns)]).encode())
@@ -185,22 +189,26 @@ class Inputs:
         return digest.hexdigest()
 
     def until(self, row: int) -> Self:
-        """With that row as the last."""
+        """Returns the inputs cut off after that row, so that nothing later can be seen."""
         tables: dict[str, Any] = {name: x.iloc[: row + 1] for name, x in self.tables.items()}
         return replace(self, **tables)
 
     def market(self) -> Market:
         rates = None if self.cash_rates is None else self.cash_rates.to_numpy()[:, 0]
-        return Market(self.prices, self.terms, rates, self.year)
+        return Market(self.prices, self.terms, rates, self.periods_per_year)
 
     def environment(self, first: int = 0) -> Tilts:
+        """Returns the training environment, whose episodes start from row `first` on."""
         features = None if self.features is None else self.features.to_numpy()
         return Tilts(self.market(), features, first)
 
     def continued(
         self, prices: pd.DataFrame, features: Table, allowed: Allowance, allow: Collection[str]
     ) -> Self:
-        """With later prices, joined by their returns, since adjusted closes are revised."""
+        """Returns the inputs extended by later prices and features.
+
+        The prices are joined by their returns, since providers revise adjusted closes.
+        """
         old, new = self.prices.rename(columns=str), prices.rename(columns=str)
         last = old.index[-1]
         for name in new.columns.difference(old.columns):

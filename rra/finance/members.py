@@ -1,4 +1,4 @@
-"""One member of a fold's ensemble: trained, chosen on validation, and then asked for orders."""
+"""One member of a fold's ensemble: its training, its selection on validation, and its orders."""
 
 import math
 from dataclasses import dataclass
@@ -9,100 +9,117 @@ import numpy as np
 from rra.agents import LEARNERS, Agent, Progress
 from rra.agents.base.agent import Snapshot
 from rra.algebra import Aggregator, as_objective
-from rra.finance.bootstrap import differences
+from rra.finance.bootstrap import bootstrap_differences
 from rra.finance.inputs import Inputs
 from rra.finance.splits import Split
-from rra.finance.verdict import value_of
+from rra.finance.verdict import episodic_value
 from rra_envs.base.simulation import Array
 from rra_envs.markets.shaping import Shaped
 from rra_envs.markets.tilts import Tilts
 
-_CHECKS, _DRAWS = 8, 100
+_VALIDATIONS, _BOOTSTRAP_DRAWS = 8, 100
 
 
 @dataclass(frozen=True)
 class Training:
+    """What to train: the same for every fold and seed of one strategy."""
+
     learner: str
     objective: Aggregator
     settings: dict[str, Any]
     steps: int
     shape: str | None = None
-    """Of a hand-shaped reward."""
+    """The name of a shaped reward, for a learned baseline, or None for plain returns."""
 
     def agent(self, inputs: Inputs, split: Split, seed: int) -> Agent[Any]:
-        """Its environment holds no price past the training window."""
-        settling = min(inputs.year, split.validation) // 4  # of the signals
-        env = inputs.until(split.validation).environment(max(split.training, int(settling)))
+        """Returns an untrained agent, whose environment has no price past the training window."""
+        warm_up = min(inputs.periods_per_year, split.validation) // 4  # rows for the signals
+        env = inputs.until(split.validation).environment(max(split.training, int(warm_up)))
         settings = self.settings
-        if env.delay:  # a reward is then owed to an earlier step's order
+        if env.delay:  # a reward then comes from an earlier step's order
             on_policy = hasattr(LEARNERS[self.learner].Settings, "gae_lambda")
-            far = {"gae_lambda": math.sqrt(env.delay / (env.delay + 1))}
-            settings = (far if on_policy else {"n_steps": env.delay + 1}) | settings
-        rules = Shaped(env, self.shape, env.time_limit) if self.shape else env
-        return LEARNERS[self.learner](rules, self.objective, seed=seed, **settings)
+            long_horizon = {"gae_lambda": math.sqrt(env.delay / (env.delay + 1))}
+            settings = (long_horizon if on_policy else {"n_steps": env.delay + 1}) | settings
+        simulation = Shaped(env, self.shape, env.time_limit) if self.shape else env
+        return LEARNERS[self.learner](simulation, self.objective, seed=seed, **settings)
 
 
 class Member(NamedTuple):
+    """A trained agent, with its result on the validation window."""
+
     snapshot: Snapshot
     gain: float
-    """Of the objective over equal weights', on validation."""
-    trust: float
-    """How far its orders may leave equal weights, from 0 to 1."""
+    """The agent's objective minus that of equal weights."""
+    shrinkage_factor: float
+    """Multiplies its deviation from equal weights, from 0 to 1. It is stored as "trust"."""
 
 
-def _walk(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Array]:
-    """The orders and the rewards, deciding on these dates. No agent means equal weights."""
+def _rollout(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Array]:
+    """Trades on these dates, and returns the orders [decision, asset] and rewards [decision].
+
+    With no agent, it holds equal weights.
+    """
     state, random = env.state_at(np.array([dates[0]]), len(dates)), np.random.default_rng(0)
     orders, rewards = np.empty((len(dates), env.market.assets)), np.empty(len(dates))
     policy, action = agent and agent.policy(), env.equal_weights
     for step in range(len(dates)):
         if agent and policy:
-            going_on = step % (agent.env_source.time_limit or 1)
-            action = policy(env.observe(state), rewards[step - 1] if going_on else None)
-        reward, _, _, info = env.advance(state, action, random)
+            mid_episode = step % (agent.env_source.time_limit or 1)
+            action = policy(env.observe(state), rewards[step - 1] if mid_episode else None)
+        reward, _, _, info = env.transition(state, action, random)
         orders[step], rewards[step] = info["weights"][0], reward[0]
     return orders, rewards
 
 
-def _from(row: int, decisions: range) -> range:
-    """The decisions' own rhythm, from about that row."""
+def _decisions_from(row: int, decisions: range) -> range:
+    """Returns the same schedule of decisions, but starting at the first on or after `row`."""
     first = row + (decisions.start - row) % decisions.step
     return range(first, decisions.stop, decisions.step)
 
 
 def orders_of(
-    agent: Agent[Any], trust: float, inputs: Inputs, split: Split, decisions: range
+    agent: Agent[Any], shrinkage_factor: float, inputs: Inputs, split: Split, decisions: range
 ) -> Array:
-    """[decision, asset]. It trades through the validation first, to start in its stride."""
-    env, dates = inputs.until(decisions[-1]).environment(), _from(split.validation, decisions)
-    own, equal = (_walk(env, x, dates)[0][-len(decisions) :] for x in (agent, None))
-    return np.asarray(equal + trust * (own - equal))
+    """Returns the agent's orders [decision, asset], shrunk towards equal weights.
+
+    The agent trades through the validation window first, so that it starts the test with its
+    running statistics warmed up.
+    """
+    env = inputs.until(decisions[-1]).environment()
+    dates = _decisions_from(split.validation, decisions)
+    own, equal = (_rollout(env, x, dates)[0][-len(decisions) :] for x in (agent, None))
+    return np.asarray(equal + shrinkage_factor * (own - equal))
 
 
 def train(
     training: Training, goal: Aggregator, inputs: Inputs, split: Split, decisions: range, seed: int
 ) -> tuple[Member, Array]:
-    """The member that does best by the `goal` on validation, and its orders in the test."""
+    """Trains an agent, and keeps the checkpoint with the best `goal` on the validation window.
+
+    Returns it as a member, with its orders [decision, asset] in the test window.
+    """
     agent, env = training.agent(inputs, split, seed), inputs.until(split.test).environment()
     if getattr(agent.settings, "calibrate", False):
         goal = as_objective(agent.settings.rank_by)
-    judge, step = value_of(goal, agent.env_source.time_limit or 1), decisions.step
-    dates = _from(split.validation, range(split.test, split.test - step + 1, step))
-    equal = _walk(env, None, dates)[1]
-    best, checks = (-math.inf, equal, agent.snapshot()), 0
+    score, step = episodic_value(goal, agent.env_source.time_limit or 1), decisions.step
+    dates = _decisions_from(split.validation, range(split.test, split.test - step + 1, step))
+    equal = _rollout(env, None, dates)[1]
+    best, validations = (-math.inf, equal, agent.snapshot()), 0
 
-    def check(progress: Progress) -> None:
-        nonlocal best, checks
-        if (due := progress.steps * _CHECKS // progress.total) > checks:
-            checks, rewards = due, _walk(env, agent, dates)[1]
-            if (value := judge(rewards)) > best[0]:
+    def validate(progress: Progress) -> None:
+        nonlocal best, validations
+        if (due := progress.steps * _VALIDATIONS // progress.total) > validations:
+            validations, rewards = due, _rollout(env, agent, dates)[1]
+            if (value := score(rewards)) > best[0]:
                 best = value, rewards, agent.snapshot()
 
-    agent.learn(training.steps, check)
+    agent.learn(training.steps, validate)
     _, rewards, snapshot = best
     agent.resume_from(*snapshot)
-    # The best of several tries beats equal weights by luck, most of the time. So a gain counts
-    # only as far as it stands out from its own noise.
-    gain, noise = judge(rewards) - judge(equal), differences(judge, rewards, equal, _DRAWS).std()
-    trust = 1 / (1 + (noise / gain) ** 2) if gain > 0 and math.isfinite(noise) else 0.0
-    return Member(snapshot, gain, float(trust)), orders_of(agent, trust, inputs, split, decisions)
+    # The best of several checkpoints usually beats equal weights by chance (selection bias), so
+    # the gain is shrunk according to its standard error.
+    gain = score(rewards) - score(equal)
+    standard_error = bootstrap_differences(score, rewards, equal, _BOOTSTRAP_DRAWS).std()
+    has_gain = gain > 0 and math.isfinite(standard_error)
+    factor = float(1 / (1 + (standard_error / gain) ** 2)) if has_gain else 0.0
+    return Member(snapshot, gain, factor), orders_of(agent, factor, inputs, split, decisions)

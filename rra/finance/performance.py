@@ -22,13 +22,14 @@ AGENT = "agent"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Performance:
-    """All of it is out of sample, and after costs."""
+    """The results of a backtest. All weights and returns are out of sample, and after costs."""
 
     inputs: Inputs
-    """The snapshot of what it ran on, with its `hash` and the `terms`."""
+    """The data that it ran on, with their `hash` and the trading `terms`."""
     records: dict[str, Record]
-    """The agent's, and each baseline's."""
+    """The weights, trades and returns of the agent and of each baseline, by name."""
     ensembles: dict[Split, list[Member]]
+    """The trained agents of each fold, one per seed."""
     objective: Aggregator
     steps: int
     seed: int
@@ -36,7 +37,7 @@ class Performance:
 
     @property
     def weights(self) -> pd.DataFrame:
-        """A row is set at its date's close, and earns the next date's return."""
+        """The agent's weights. A row is held from its date's close, and earns the next return."""
         return self.records[AGENT].weights
 
     @property
@@ -45,7 +46,7 @@ class Performance:
 
     @property
     def trades(self) -> pd.DataFrame:
-        """As shares of wealth, on the dates that have any."""
+        """The agent's trades as fractions of wealth, on the dates that have any."""
         trades = self.records[AGENT].trades
         return trades[trades.any(axis=1)]
 
@@ -55,7 +56,7 @@ class Performance:
 
     @cached_property
     def periods_per_year(self) -> float:
-        return self.inputs.year_from(self.weights.index[0])
+        return self.inputs.periods_per_year_from(self.weights.index[0])
 
     @cached_property
     def comparison(self) -> pd.DataFrame:
@@ -66,41 +67,45 @@ class Performance:
 
     @cached_property
     def edge(self) -> Edge:
-        """The objective's lead over equal weights'. For `sharpe()`, it is `sharpe_edge`."""
+        """The agent's objective minus that of equal weights. For `sharpe()`, `sharpe_edge`."""
         if self.objective == builtins.sharpe():
             return self.sharpe_edge
         rebalance = self.inputs.terms.rebalance or 1
-        length = episode_length(self.inputs.year, rebalance)
-        return objective_edge(*self._rivals, self.objective, rebalance, length)
+        length = episode_length(self.inputs.periods_per_year, rebalance)
+        return objective_edge(*self._agent_and_equal, self.objective, rebalance, length)
 
     @cached_property
     def sharpe_edge(self) -> Edge:
-        """The annualised Sharpe ratio's lead over equal weights', whatever the objective."""
-        return sharpe_edge(*self._rivals, self.periods_per_year)
+        """The agent's annualised Sharpe ratio minus that of equal weights, for any objective."""
+        return sharpe_edge(*self._agent_and_equal, self.periods_per_year)
 
     @property
-    def _rivals(self) -> tuple[Record, Record]:
+    def _agent_and_equal(self) -> tuple[Record, Record]:
         return self.records[AGENT], self.records[EQUAL]
 
     @property
     def delistings(self) -> pd.DataFrame:
-        """Each time that an asset's prices stopped, and any position in it was closed.
+        """A table with a row for each time that an asset's prices stopped.
 
-        The columns are "asset", "last priced", "last price", "closed", its delisting "return", and
-        any "next price", which the position did not get.
+        Any position in it was then closed. The columns are "asset", "last priced", "last price",
+        "closed", its delisting "return", and any "next price", which the position did not get.
         """
         return self.inputs.delistings
 
     @cached_property
     def folds(self) -> pd.DataFrame:
-        """Where each window begins, the members' mean gain and trust, and the test's ratios."""
+        """A table with a row for each fold.
+
+        It has the first date of each window, the members' mean validation "gain" and mean shrinkage
+        factor ("trust"), and the Sharpe ratios in the test.
+        """
         dates, rows = self.inputs.prices.index, []
         for split, members in self.ensembles.items():
             row: dict[str, Any] = {
                 name: dates[x + 1] for name, x in split._asdict().items() if name != "end"
             }
             row |= {"end": dates[split.end], "gain": np.mean([x.gain for x in members])}
-            row["trust"] = np.mean([x.trust for x in members])
+            row["trust"] = np.mean([x.shrinkage_factor for x in members])
             inside = (self.returns.index >= row["test"]) & (self.returns.index <= row["end"])
             for name in (AGENT, EQUAL) if inside.any() else ():
                 row[f"sharpe, {name}"] = sharpe(

@@ -1,4 +1,4 @@
-"""Fills a strategy's orders, date by date."""
+"""Simulates a strategy's orders date by date, and records what it held and earned."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,14 @@ from rra_envs.markets import ledger
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Amounts are shares of wealth."""
+    """The history of one strategy. All amounts are fractions of wealth."""
 
     weights: pd.DataFrame
-    """Held from each date's close, after any trade at it. The rest is cash."""
+    """The weights [date, asset] held from each close, after any trade at it. The rest is cash."""
     trades: pd.DataFrame
-    """Bought, or sold where negative, at each date's close."""
+    """The amounts [date, asset] bought at each close. Sales are negative."""
     periods: pd.DataFrame
-    """By the close that ends each: "return" after costs, "cash", "turnover" and "cost"."""
+    """Each period's "return" after costs, "cash" return, "turnover" and "cost", by end date."""
 
     @property
     def returns(self) -> "pd.Series[float]":
@@ -31,26 +31,29 @@ class Record:
 
 
 def record_of(inputs: Inputs, decisions: range, orders: Array) -> Record:
-    """There may be fewer orders than decisions: the last is then left to drift."""
+    """Fills the orders [decision, asset] that were decided on the rows `decisions`.
+
+    There may be fewer orders than decisions. The weights then drift after the last.
+    """
     market, lag = inputs.market(), inputs.terms.lag
     rows, due = (
         range(decisions[0] + lag, market.dates - 1),
         dict(zip(decisions, orders, strict=False)),
     )
-    books = market.open_books(np.array([rows[0]]))
+    portfolios = market.cash_portfolios(np.array([rows[0]]))
     weights, trades = np.zeros((2, len(rows), market.assets))
     periods = np.zeros((len(rows), 4))
     periods[:, 1] = market.cash_growth[rows] - 1
     for index, row in enumerate(rows):
         if is_due := row - lag in due:
-            books["orders"][0] = due[row - lag]
-        books["date"][0], held = row, books["held"][0].copy()
-        totals, traded = (x.ravel() for x in market.hold(books, 1, 0 if is_due else -1))
+            portfolios["orders"][0] = due[row - lag]
+        portfolios["date"][0], held = row, portfolios["held"][0].copy()
+        totals, traded = (x.ravel() for x in market.hold(portfolios, 1, 0 if is_due else -1))
         weights[index], trades[index] = (held + traded) / (1 - totals[ledger.COST]), traded
         cost = totals[ledger.COST] + totals[ledger.BORROWING]
         periods[index, [0, 2, 3]] = totals[ledger.GROWTH] - 1, totals[ledger.TURNOVER], cost
         if not totals[ledger.GROWTH]:
-            break  # ruined
+            break  # all wealth is lost
     dates, assets = inputs.prices.index[rows[0] :], inputs.prices.columns
     return Record(
         pd.DataFrame(weights, dates[:-1], assets),

@@ -1,4 +1,4 @@
-"""A backtest as one page."""
+"""The HTML report of a backtest."""
 
 from dataclasses import asdict
 from html import escape
@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from rra.finance.metrics import drawdowns, shown
+from rra.finance.metrics import drawdowns, formatted
 from rra.finance.performance import Performance
 from rra.pages import COLOURS, chart, facts, page
 
@@ -17,15 +17,15 @@ _WINDOWS = {"training": "#c9d6ee", "validation": "#e69f00", "test": "#1450c8"}
 
 
 def table_of(result: Performance) -> pd.DataFrame:
-    """The metrics as text."""
+    """Returns the metrics of each strategy, formatted as text."""
     table = result.comparison
     rows = {
-        str(x).replace("_", " "): [shown(str(x), y) for y in row] for x, row in table.iterrows()
+        str(x).replace("_", " "): [formatted(str(x), y) for y in row] for x, row in table.iterrows()
     }
     return pd.DataFrame(rows, table.columns).T
 
 
-def _lines(result: Performance, values: Any) -> list[dict[str, Any]]:
+def _strategy_lines(result: Performance, values: Any) -> list[dict[str, Any]]:
     return [
         {
             "x": record.returns.index,
@@ -40,8 +40,8 @@ def _lines(result: Performance, values: Any) -> list[dict[str, Any]]:
     ]
 
 
-def _bands(weights: pd.DataFrame) -> list[dict[str, Any]]:
-    """Longs stack upwards and shorts downwards. The smallest holdings share a band."""
+def _weight_bands(weights: pd.DataFrame) -> list[dict[str, Any]]:
+    """Returns traces that stack longs upwards and shorts downwards. The smallest share a band."""
     from plotly.colors import qualitative
 
     weights = weights.iloc[:: -(-len(weights) // _MOST_POINTS)]
@@ -68,7 +68,7 @@ def _bands(weights: pd.DataFrame) -> list[dict[str, Any]]:
     return bands
 
 
-def _windows(folds: pd.DataFrame) -> list[dict[str, Any]]:
+def _window_bars(folds: pd.DataFrame) -> list[dict[str, Any]]:
     return [
         {
             "type": "bar",
@@ -99,7 +99,7 @@ def page_of(result: Performance) -> bytes:
     if result.inputs.features is not None:
         settings["features"] = ", ".join(map(str, result.inputs.features.columns))
     settings |= {"steps": result.steps, "seed": result.seed, "data, SHA-256": result.inputs.hash}
-    wealth = _lines(result, lambda returns: (1 + returns).cumprod())
+    wealth = _strategy_lines(result, lambda returns: (1 + returns).cumprod())
     body = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         summary=escape(
             f"{learner} on {result.weights.shape[1]} assets, in {len(result.folds)} folds of "
@@ -113,11 +113,13 @@ def page_of(result: Performance) -> bytes:
             wealth, 440, "x unified", type="log", tickformat=".3~g", minorloglabels="complete"
         ),
         drawdown=_chart(
-            _lines(result, lambda x: -drawdowns(x)), 320, "x unified", tickformat=".0%"
+            _strategy_lines(result, lambda x: -drawdowns(x)), 320, "x unified", tickformat=".0%"
         ),
-        weights=_chart(_bands(result.weights), 440, "closest", tickformat=".0%", hoverformat=".1%"),
+        weights=_chart(
+            _weight_bands(result.weights), 440, "closest", tickformat=".0%", hoverformat=".1%"
+        ),
         windows=_chart(
-            _windows(result.folds), 300, "closest", autorange="reversed", type="category"
+            _window_bars(result.folds), 300, "closest", autorange="reversed", type="category"
         ),
         folds=result.folds.reset_index().to_html(
             border=0, index=False, float_format="{:.3f}".format

@@ -39,10 +39,11 @@ class Backtest(Performance):
         allow_jumps: Allowance = False,
         network: Body | None = None,
     ) -> "pd.Series[float]":
-        """The last fold's order, named by the date of the last close that it has seen.
+        """Returns the last fold's target weights for the next period.
 
-        Fresh `prices`, or `returns`, need only reach back to a date that the run has. Give your
-        own `network` again, if it had one.
+        The series is named by the date of the last close that the agents have seen. Fresh `prices`,
+        or `returns`, need only reach back to a date that the run has. If the run had your own
+        `network`, give it again.
         """
         fresh, allow = self.inputs.prices, allowed(allow)
         if prices is not None or returns is not None:
@@ -52,12 +53,14 @@ class Backtest(Performance):
         today = range(last, last + 1, inputs.terms.rebalance or 1)
         agents = [restore(*x.snapshot, None, self.objective, network=network) for x in members]
         pairs = zip(agents, members, strict=True)
-        orders = [orders_of(agent, x.trust, inputs, split, today)[0] for agent, x in pairs]
+        orders = [
+            orders_of(agent, x.shrinkage_factor, inputs, split, today)[0] for agent, x in pairs
+        ]
         weights: pd.Series[float] = pd.DataFrame(orders, columns=inputs.prices.columns).mean()
         return weights.rename(inputs.prices.index[-1])
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Writes one HTML page, which needs nothing else."""
+        """Writes the report as one self-contained HTML page."""
         replace_file(Path(path), report.page_of(self), partial(is_page, "backtest"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -66,5 +69,5 @@ class Backtest(Performance):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], objective: Aggregator | None = None) -> "Backtest":
-        """What `save` wrote. Give an objective of your own again."""
+        """Opens a folder that `save` wrote. If the objective was your own, give it again."""
         return cls(**saving.read(Path(path), objective))

@@ -1,4 +1,4 @@
-"""A backtest's folder: all of it in JSON and safetensors, and its tables again as CSV."""
+"""Saves and loads a backtest: in full as JSON and safetensors, and its tables again as CSV."""
 
 import hashlib
 import re
@@ -34,7 +34,11 @@ def _digest(contents: bytes) -> str:
 
 
 def earlier_files(folder: Path, overwrite: bool) -> list[Path]:
-    """Those of a backtest in the folder. Refuses if they, or any others, are in a new one's way."""
+    """Returns the files of an earlier backtest in the folder, which a new one would replace.
+
+    Raises `FileExistsError` if a file is in the way and `overwrite` is false, or if rra did not
+    write it.
+    """
     ours = BACKTEST.files(folder) + [folder / REPORT] * is_page("backtest", folder / REPORT)
     tables = [path for path in (folder / f"{x}.csv" for x in _TABLES) if path.exists()]
     if BACKTEST.is_in(folder):
@@ -50,8 +54,8 @@ def earlier_files(folder: Path, overwrite: bool) -> list[Path]:
     return ours
 
 
-def as_text(name: Any) -> str:
-    """So that a spreadsheet does not take it for a formula."""
+def spreadsheet_safe(name: Any) -> str:
+    """Quotes a name that a spreadsheet would otherwise run as a formula."""
     return re.sub(r"^(?=\s*[=+\-@])", "'", str(name))
 
 
@@ -63,11 +67,11 @@ def write(result: Performance, folder: Path, overwrite: bool) -> None:
 
 
 def _tables(result: Performance) -> dict[str, bytes]:
-    """The CSV files, by name."""
+    """Returns the contents of the CSV files, by file name."""
     returns = pd.DataFrame({name: x.returns for name, x in result.records.items()})
     returns["cash"] = next(iter(result.records.values())).periods["cash"]
     tables = result.weights, returns, result.trades, result.comparison, result.folds
-    texts = (table.rename(columns=as_text).to_csv() for table in tables)
+    texts = (table.rename(columns=spreadsheet_safe).to_csv() for table in tables)
     return {f"{name}.csv": text.encode() for name, text in zip(_TABLES, texts, strict=True)}
 
 
@@ -83,9 +87,12 @@ def _write(result: Performance, folder: Path) -> None:
         tensors[f"{name}.values"] = torch.tensor(frame.to_numpy(), device="cpu")
         tensors[f"{name}.dates"] = torch.from_numpy(frame.index.to_numpy().astype(np.int64))
     folds = []
-    for number, (fold, members) in enumerate(result.ensembles.items()):
-        described = [x._asdict() | {"snapshot": x.snapshot.record} for x in members]
-        folds.append({"rows": fold._asdict(), "members": described})
+    for number, (split, members) in enumerate(result.ensembles.items()):
+        described = [
+            {"snapshot": x.snapshot.record, "gain": x.gain, "trust": x.shrinkage_factor}
+            for x in members
+        ]
+        folds.append({"rows": split._asdict(), "members": described})
         for place, member in enumerate(members):
             tensors |= prefixed(f"fold{number}.member{place}", member.snapshot.tensors)
     record = {
@@ -93,7 +100,7 @@ def _write(result: Performance, folder: Path) -> None:
         "hash": result.inputs.hash,
         "objective": storage.describe_objective(result.objective),
         "terms": asdict(result.inputs.terms),
-        "year": result.inputs.year,
+        "year": result.inputs.periods_per_year,
         "steps": result.steps,
         "seed": result.seed,
         "notes": result.notes,
@@ -109,7 +116,7 @@ def _write(result: Performance, folder: Path) -> None:
 
 
 def read(folder: Path, objective: Aggregator | None) -> dict[str, Any]:
-    """The fields of the `Backtest`."""
+    """Returns the fields of the `Performance` that is saved in the folder."""
     record, tensors = storage.read(folder, BACKTEST)
 
     def frame(name: str) -> Any:

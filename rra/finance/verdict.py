@@ -1,4 +1,4 @@
-"""Whether the agent has beaten equal weights, by the objective that it was asked for."""
+"""Tests whether the agent has beaten equal weights, on the objective that it was trained for."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 from rra.agents.acting.evaluation import estimate
 from rra.agents.sampling.collector import Episode
 from rra.algebra import Aggregator
-from rra.finance.bootstrap import differences
+from rra.finance.bootstrap import bootstrap_differences
 from rra.finance.metrics import sharpe
 from rra.finance.records import Record
 from rra_envs.base.simulation import Array
@@ -19,7 +19,7 @@ _SHARPE = "Sharpe ratio"
 
 
 class Edge(NamedTuple):
-    """A difference from equal weights, and its 95% interval by a paired block bootstrap."""
+    """The agent's score minus equal weights', with a 95% paired block-bootstrap interval."""
 
     difference: float
     low: float
@@ -29,9 +29,10 @@ class Edge(NamedTuple):
         measure = getattr(self, "measure", _SHARPE)
         if not math.isfinite(sum(self)):
             return f"The {measure} cannot be compared with equal weights': one is undefined."
-        form, least = ("+.2f", 0.005) if measure == _SHARPE else ("+.3g", 1e-9)  # or it prints as 0
-        finding = "beats" if self.low > least else "shows no edge over"
-        finding = "loses to" if self.high < -least else finding
+        # A bound below the threshold would print as 0, so it does not count as significant.
+        form, threshold = ("+.2f", 0.005) if measure == _SHARPE else ("+.3g", 1e-9)
+        finding = "beats" if self.low > threshold else "shows no edge over"
+        finding = "loses to" if self.high < -threshold else finding
         found, low, high = (format(round(x, 9) + 0.0, form) for x in self)
         return (
             f"The agent {finding} equal weights: its {measure} differs by {found} (95% interval "
@@ -41,11 +42,14 @@ class Edge(NamedTuple):
 
 class _ObjectiveEdge(Edge):
     measure: str
-    """The objective's text. It is no field, so that an edge unpacks into three numbers."""
+    """The objective's text. It is not a tuple field, so that an edge unpacks into three numbers."""
 
 
-def value_of(objective: Aggregator, length: int) -> Callable[[Array], float]:
-    """The objective on a run of rewards, cut into episodes of about `length`, as in training."""
+def episodic_value(objective: Aggregator, length: int) -> Callable[[Array], float]:
+    """Returns a function that scores a series of rewards on the objective, as training does.
+
+    It cuts the series into episodes of about `length` steps.
+    """
 
     def value(rewards: Array) -> float:
         pieces = np.array_split(rewards, max(round(len(rewards) / length), 1))
@@ -55,19 +59,21 @@ def value_of(objective: Aggregator, length: int) -> Callable[[Array], float]:
 
 
 def _edge(
-    statistic: Callable[[Array], float], ours: Array, theirs: Array, draws: int
+    statistic: Callable[[Array], float], agent: Array, equal: Array, draws: int
 ) -> list[float]:
     with np.errstate(invalid="ignore"):
-        interval = np.quantile(differences(statistic, ours, theirs, draws), [0.025, 0.975])
-    return [statistic(ours) - statistic(theirs), *interval.tolist()]
+        interval = np.quantile(
+            bootstrap_differences(statistic, agent, equal, draws), [0.025, 0.975]
+        )
+    return [statistic(agent) - statistic(equal), *interval.tolist()]
 
 
-def sharpe_edge(ours: Record, theirs: Record, year: float) -> Edge:
-    return Edge(*_edge(lambda x: sharpe(x, year), ours.excess, theirs.excess, _DRAWS))
+def sharpe_edge(agent: Record, equal: Record, periods_per_year: float) -> Edge:
+    return Edge(*_edge(lambda x: sharpe(x, periods_per_year), agent.excess, equal.excess, _DRAWS))
 
 
 def _rewards(record: Record, rebalance: int) -> Array:
-    """The return over cash from each trade's date to the next one's."""
+    """Returns the excess return from each rebalancing date to the next."""
     starts, growth = (
         range(0, len(record.periods), rebalance),
         1 + record.periods[["return", "cash"]],
@@ -77,9 +83,11 @@ def _rewards(record: Record, rebalance: int) -> Array:
 
 
 def objective_edge(
-    ours: Record, theirs: Record, objective: Aggregator, rebalance: int, length: int
+    agent: Record, equal: Record, objective: Aggregator, rebalance: int, length: int
 ) -> Edge:
-    rewards = _rewards(ours, rebalance), _rewards(theirs, rebalance)
-    edge = _ObjectiveEdge(*_edge(value_of(objective, length), *rewards, _DRAWS_OF_AN_OBJECTIVE))
+    rewards = _rewards(agent, rebalance), _rewards(equal, rebalance)
+    edge = _ObjectiveEdge(
+        *_edge(episodic_value(objective, length), *rewards, _DRAWS_OF_AN_OBJECTIVE)
+    )
     edge.measure = str(objective)
     return edge

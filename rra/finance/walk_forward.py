@@ -1,4 +1,4 @@
-"""The protocol: for each fold train, validate and test, and then trade all the tests in a row."""
+"""The walk-forward protocol: train, validate and test each fold, then chain the test windows."""
 
 import difflib
 import inspect
@@ -46,6 +46,7 @@ _GROUPS = {"classical": (HOLD, *OPTIMISED), "learned": tuple(_LEARNED)}
 
 
 def _baselines(given: str | Iterable[str]) -> list[str]:
+    """Returns the names of the baselines, with groups expanded and equal weights first."""
     known, names = [*_GROUPS, EQUAL, *sum(_GROUPS.values(), ())], [EQUAL]
     for each in [given] if isinstance(given, str) else given:
         name = one_of(each, known, "baseline")
@@ -53,8 +54,8 @@ def _baselines(given: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _take_terms(options: dict[str, Any], learner: str) -> TradingTerms:
-    """Leaves the learner's own options. One that neither knows is refused."""
+def _pop_terms(options: dict[str, Any], learner: str) -> TradingTerms:
+    """Removes the trading terms from `options`, leaving the learner's. Refuses unknown names."""
     names, own = ([each.name for each in fields(x)] for x in (TradingTerms, SETTINGS[learner]))
     known = [*inspect.signature(backtest).parameters, *names, *own, *FOR_NETWORKS, "method"]
     for name in options.keys() - {*known, "gamma"}:
@@ -64,7 +65,7 @@ def _take_terms(options: dict[str, Any], learner: str) -> TradingTerms:
     return TradingTerms(**{name: options.pop(name) for name in names if name in options})
 
 
-def _on_delistings(delistings: pd.DataFrame) -> list[str]:
+def _delisting_notes(delistings: pd.DataFrame) -> list[str]:
     texts = (
         f"{asset} after {date:%Y-%m-%d}, at {gain:+.0%}"
         + f" (its next price was {later / price - 1:+.0%})" * bool(later > 0)
@@ -75,12 +76,16 @@ def _on_delistings(delistings: pd.DataFrame) -> list[str]:
     return [note] * bool(named)
 
 
-def _run(
+def _run_jobs(
     jobs: Sequence[Job], where: Workers, progress: Callable[[int, int], Any] | None
 ) -> list[Any]:
-    """Their results, in order."""
-    here = not where.ray and 1 in (where.workers, len(jobs))
-    outcomes = ((i, x.work()) for i, x in enumerate(jobs)) if here else where.run(jobs, reuse=True)
+    """Returns the jobs' results in order, or raises the first error."""
+    in_this_process = not where.ray and 1 in (where.workers, len(jobs))
+    outcomes = (
+        ((i, x.work()) for i, x in enumerate(jobs))
+        if in_this_process
+        else where.run(jobs, reuse=True)
+    )
     results = {}
     with closing(outcomes):
         for index, outcome in outcomes:
@@ -92,10 +97,10 @@ def _run(
     return [results[index] for index in range(len(jobs))]
 
 
-def _decisions(split: Split, every: range) -> range:
-    """Those of all the decisions that fall in its test."""
-    first, end = (-((every.start - row) // every.step) for row in (split.test, split.end))
-    return every[first:end]
+def _test_decisions(split: Split, decisions: range) -> range:
+    """Returns the rows among `decisions` that fall in the split's test window."""
+    first, end = (-((decisions.start - row) // decisions.step) for row in (split.test, split.end))
+    return decisions[first:end]
 
 
 def backtest(
@@ -123,31 +128,34 @@ def backtest(
     progress: Callable[[int, int], Any] | None = None,
     **options: Any,
 ) -> Backtest:
-    """Trains agents on the objective, and trades each test window with those from before it.
+    """Runs a walk-forward backtest: each test window is traded by agents trained before it.
 
     Args:
-        prices: A column for each asset, by date, as from `read_prices`. NaN is no price.
-        objective: Of the return over cash from one decision to the next, in episodes of a year.
+        prices: A column for each asset, by date, as from `read_prices`. NaN is a missing price.
+        objective: What to maximise over episodes of one year. A reward is the return in excess of
+            cash from one decision to the next.
         returns: In place of `prices`: simple returns, each dated by the end of its period.
-        unit: Of the returns: "fraction" or "percent". By default their sizes tell.
+        unit: The unit of `returns`, "fraction" or "percent". By default it is inferred.
         features: Further series for the agents to see, each dated by when it became known.
         learner: PPO, A2C, TD3 or SAC.
-        steps: Of training, for each fold and seed.
-        seeds: How many agents a fold averages.
-        seed: Decides all that is random.
-        folds: How many equal test windows. By default one a year, up to 10.
+        steps: The training steps for each fold and seed.
+        seeds: The number of agents in each fold's ensemble.
+        seed: The random seed of the whole backtest.
+        folds: The number of equal test windows. By default one per year, up to 10.
         test_start: The first date tested. By default the middle one, or the first that the given
             `train_years` and `validation_years` allow.
-        train_years: By default, all before the validation.
-        validation_years: By default, the last 30% of what comes before the test.
-        test_years: Of each fold, in place of `folds`.
-        baselines: Beside equal weights: "classical", "learned", or their members by name.
-        allow: "bars", "returns" or "stale", where the tables only look like those.
+        train_years: The length of each training window. By default, all before the validation.
+        validation_years: The length of each validation window. By default, the last 30% of what
+            comes before the test.
+        test_years: The length of each test window, in place of `folds`.
+        baselines: The strategies to compare with, besides equal weights: "classical", "learned",
+            or single ones by name.
+        allow: The data checks to skip, where they misfire: "bars", "returns" or "stale".
         allow_jumps: The assets whose halvings, doublings and larger moves are real, or True.
-        workers: Processes. By default one for each core; the result is the same.
+        workers: The number of processes, by default one per core. It does not change the result.
         ray: The address of a Ray cluster, or "auto", to run the folds and seeds there.
-        gpus: What a training with `device="cuda"` reserves there.
-        progress: Called with the jobs done and their number.
+        gpus: The fraction of a GPU that a job with `device="cuda"` reserves on Ray.
+        progress: Called after each job, with the number done and the total.
         options: The fields of `TradingTerms`, where `cash_rate` may be a dated series, and the
             learner's settings.
     """
@@ -158,37 +166,38 @@ def backtest(
         raise ValueError(f"seeds may be {MOST_SEEDS} at most, not {seeds}")
     rates = None if isinstance(options.get("cash_rate", 0), Real) else options.pop("cash_rate")
     learner, allow = one_of(learner, _LEARNERS, "learner"), allowed(allow)
-    terms, prices = _take_terms(options, learner), prices_of(prices, returns, unit, allow)
+    terms, prices = _pop_terms(options, learner), prices_of(prices, returns, unit, allow)
     notes, dates = large_moves(prices, allow_jumps), pd.DatetimeIndex(prices.index)
     test_start = start_of_test(dates, test_start, train_years, validation_years)
     inputs = Inputs.of(prices, features, rates, terms, test_start, allow)
-    market, notes = inputs.market(), notes + _on_delistings(inputs.delistings)
-    every = walk_forward_splits(
+    market, notes = inputs.market(), notes + _delisting_notes(inputs.delistings)
+    splits = walk_forward_splits(
         dates, market.rebalance, folds, test_start, train_years, validation_years, test_years
     )
-    decisions = range(every[0].test, market.dates - 1 - inputs.terms.lag, market.rebalance)
-    if not (tests := {split: found for split in every if (found := _decisions(split, decisions))}):
+    decisions = range(splits[0].test, market.dates - 1 - inputs.terms.lag, market.rebalance)
+    tests = {split: rows for split in splits if (rows := _test_decisions(split, decisions))}
+    if not tests:
         raise ValueError("the test is too short for any trade to earn a return")
 
     trainings = {AGENT: Training(learner, objective, options, steps)}
-    # This refuses a wrong setting before any training. The GPUs may be on other machines.
-    replace(trainings[AGENT], settings=options | {"device": "cpu"}).agent(inputs, every[0], 0)
+    # One agent is built now to refuse a wrong setting early: on the CPU, as the GPUs may be remote.
+    replace(trainings[AGENT], settings=options | {"device": "cpu"}).agent(inputs, splits[0], 0)
     for name in (x for x in names if x in _LEARNED):
         trainings[name] = Training("PPO", dsum(0.99), {}, steps, _LEARNED[name])
     jobs: list[tuple[str, Split, Job]] = []
     for number, (split, rows) in enumerate(tests.items()):
         window = inputs.until(rows[-1]), split, rows
-        streams = np.random.SeedSequence([seed, number]).generate_state(seeds).tolist()
+        member_seeds = np.random.SeedSequence([seed, number]).generate_state(seeds).tolist()
         for name in (x for x in names if x in OPTIMISED):
             jobs.append((name, split, Job(partial(optimised_orders, name, *window))))
         for name, training in trainings.items():
             work = partial(members.train, training, objective, *window)
             device = str(training.settings.get("device", "cpu"))
-            jobs += [(name, split, Job(partial(work, stream), device)) for stream in streams]
+            jobs += [(name, split, Job(partial(work, x), device)) for x in member_seeds]
 
     orders = {name: np.zeros((len(decisions), market.assets)) for name in (AGENT, *names)}
     ensembles = {split: list[members.Member]() for split in tests}
-    results = _run([job for *_, job in jobs], where, progress)
+    results = _run_jobs([job for *_, job in jobs], where, progress)
     for (name, split, _), result in zip(jobs, results, strict=True):
         found = result[1] / seeds if name in trainings else result
         orders[name][decisions.index(tests[split][0]) :][: len(found)] += found
@@ -197,7 +206,7 @@ def backtest(
     orders[EQUAL] = equal_orders(inputs, decisions)
     if HOLD in orders:
         orders[HOLD] = held_orders(inputs, decisions)
-    if not any(member.trust for each in ensembles.values() for member in each):
+    if not any(member.shrinkage_factor for each in ensembles.values() for member in each):
         notes.append("No agent beat equal weights on validation, so each fold held those.")
     records = {name: record_of(inputs, decisions, x) for name, x in orders.items()}
     return Backtest(inputs, records, ensembles, objective, steps, seed, notes)

@@ -1,4 +1,4 @@
-"""What the reports share: one HTML page, with its charts, that needs no network."""
+"""What the reports share: a self-contained HTML page, its charts and its tables."""
 
 import re
 from html import escape
@@ -9,14 +9,14 @@ from typing import Any
 
 REPORT = "report.html"
 COLOURS = "#1450c8", "#1b1f27", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8a8f98"
-_UNMARKED = re.compile(  # a report beside records of format 1
+_UNMARKED = re.compile(  # reports of format 1 have no generator tag
     r'initial-scale=1">\n<link rel="icon" href="data:,">\n<title>(Backtest of )?.*</title>\n'
     r"<style>\n  body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f27;"
 )
 
 
 def chart(traces: list[dict[str, Any]], height: int, **layout: Any) -> str:
-    """Plotly reads its texts as HTML: escape those that come from a user."""
+    """Returns a Plotly chart as HTML. Plotly renders its texts as HTML, so escape a user's."""
     from plotly.graph_objects import Figure
 
     usual = {
@@ -32,7 +32,7 @@ def chart(traces: list[dict[str, Any]], height: int, **layout: Any) -> str:
 
 
 def facts(rows: dict[str, Any]) -> str:
-    """A table of names and values, without those that are None."""
+    """Returns an HTML table of names and values, leaving out the values that are None."""
     cells = (
         f"<tr><th>{escape(name)}</th><td>{escape(str(x))}</td></tr>"
         for name, x in rows.items()
@@ -42,7 +42,7 @@ def facts(rows: dict[str, Any]) -> str:
 
 
 def page(kind: str, title: str, body: str) -> bytes:
-    """The `kind` is "runs" or "backtest". The title is text, and the body HTML."""
+    """Returns a whole page. `kind` is "runs" or "backtest", `title` is text and `body` is HTML."""
     from plotly.offline import get_plotlyjs
 
     frame = Template(files(__name__).joinpath("page.html").read_text("utf-8"))
@@ -51,7 +51,7 @@ def page(kind: str, title: str, body: str) -> bytes:
 
 
 def is_page(kind: str, path: Path) -> bool:
-    """Whether the file is a report of that kind, which rra wrote."""
+    """Returns whether the file is a report of that kind that rra wrote."""
     if not path.is_file():
         return False
     with path.open("rb") as file:

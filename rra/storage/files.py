@@ -1,4 +1,4 @@
-"""Changes a folder safely: under a lock, and only once what replaces a file is whole."""
+"""Changes a folder safely: under a lock, and by atomic renames of completely written files."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _PARTIAL_OF_FORMAT_1 = re.compile(r"\.\w+-[0-9a-f]{16}\.safetensors\.\d+\.partia
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """An error of the system names this path. A full disk's would name none."""
+    """Makes an `OSError` name this path. The error for a full disk would otherwise name none."""
     try:
         yield
     except OSError as error:
@@ -48,19 +48,19 @@ def _lock(path: Path, wait: bool) -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder, keeps out other writers, and tidies up after one that was killed."""
+    """Creates the folder, locks out other writers, and cleans up after any that was killed."""
     with _lock(folder / _WRITING, wait=True):
         for path in folder.glob(".*.partial"):
             if path.name == _PARTIAL or _PARTIAL_OF_FORMAT_1.fullmatch(path.name):
                 path.unlink()
         shutil.rmtree(folder / _STAGING, ignore_errors=True)
-        _move_in(folder)
+        _finish_commit(folder)
         yield
 
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """For the whole of a training. It refuses a folder that is in use, or cannot be written."""
+    """Reserves the folder for a whole training run. Refuses one that is in use or read-only."""
     try:
         with _lock(folder / _WORKING, wait=False):
             settle(folder)
@@ -70,7 +70,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, chunks: Iterable[Any]) -> None:
-    """Writes buffers to a file, which is then whole or as it was. Its folder must be `locked`."""
+    """Writes the buffers to a file atomically. Its folder must be `locked`."""
     partial = path.with_name(_PARTIAL)
     try:
         with naming(path), partial.open("wb") as file:
@@ -89,7 +89,7 @@ def not_ours(path: Path) -> FileExistsError:
 
 
 def replace_file(path: Path, contents: bytes, is_ours: Callable[[Path], bool]) -> None:
-    """Writes one file whole. Any that is there must be empty, or pass `is_ours`."""
+    """Writes one file atomically. An existing file must be empty, or pass `is_ours`."""
     with locked(path.parent):
         if path.exists() and path.stat().st_size and not is_ours(path):
             raise not_ours(path)
@@ -98,7 +98,7 @@ def replace_file(path: Path, contents: bytes, is_ours: Callable[[Path], bool]) -
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """An empty folder in which to prepare a `commit` to this one, which stays `locked`."""
+    """Locks the folder, and yields an empty subfolder in which to prepare a `commit`."""
     with locked(folder):
         try:
             with naming(folder):
@@ -108,19 +108,20 @@ def staging(folder: Path) -> Iterator[Path]:
             shutil.rmtree(folder / _STAGING, ignore_errors=True)
 
 
-def link(path: Path, twin: Path) -> None:
-    """Gives a file a second name, or a copy where the file system cannot."""
-    twin.parent.mkdir(exist_ok=True)
+def link(path: Path, destination: Path) -> None:
+    """Hard-links a file, or copies it where the file system has no hard links."""
+    destination.parent.mkdir(exist_ok=True)
     try:
-        twin.hardlink_to(path)
+        destination.hardlink_to(path)
     except OSError:
-        shutil.copyfile(path, twin)
+        shutil.copyfile(path, destination)
 
 
 def commit(staged: Path, obsolete: Iterable[Path]) -> None:
-    """Moves all of a folder's files to its `locked` parent, in place of the `obsolete` ones there.
+    """Moves the staged files to their `locked` parent folder, and deletes the `obsolete` ones.
 
-    One renaming decides it. After a kill, the next to open the parent finishes the moves.
+    One rename is the commit point. After a kill, the next process to open the parent finishes the
+    moves.
     """
     folder = staged.parent
     for new in (staged / path.relative_to(folder) for path in obsolete):
@@ -128,14 +129,14 @@ def commit(staged: Path, obsolete: Iterable[Path]) -> None:
             new.parent.mkdir(parents=True, exist_ok=True)
             new.with_name(new.name + _DELETE).touch()
     staged.rename(folder / _COMMITTED)
-    _move_in(folder)
+    _finish_commit(folder)
 
 
-def _move_in(folder: Path) -> None:
+def _finish_commit(folder: Path) -> None:
     if not (ready := folder / _COMMITTED).is_dir() or ready.is_symlink():
         return
     files = [path for path in ready.rglob("*") if not path.is_dir()]
-    # A record follows the tensors that it names, so that a reader meanwhile finds those too.
+    # JSON records move after the tensors that they name, so a concurrent reader finds both.
     for path in sorted(files, key=lambda x: (x.suffix == _DELETE, x.suffix == ".json")):
         target = folder / path.relative_to(ready)
         if path.suffix == _DELETE:
@@ -148,7 +149,7 @@ def _move_in(folder: Path) -> None:
 
 
 def settle(folder: Path) -> None:
-    """Before reading: waits for a `commit` that is under way, or finishes one that was killed."""
+    """Waits for a `commit` in progress, or finishes one that was killed. Call it before reading."""
     if (folder / _COMMITTED).is_dir():
         with locked(folder):
             pass

@@ -1,4 +1,4 @@
-"""The safetensors format as a stream of buffers, since its library would copy a whole replay."""
+"""Writes the safetensors format as buffers, since its library would copy a whole replay buffer."""
 
 import json
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def _type_name(dtype: torch.dtype) -> str:
 
 
 def chunks_of(tensors: Mapping[str, Tensor]) -> list[Any]:
-    """The file's header, and then views of the CPU tensors' own memory."""
+    """Returns the file's contents: its header, and then views of the CPU tensors' memory."""
     header, views, start = {}, [], 0
     for name, x in sorted(tensors.items(), key=lambda pair: -pair[1].itemsize):  # so all align
         offsets = start, start + x.nbytes

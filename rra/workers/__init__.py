@@ -17,11 +17,11 @@ class Workers:
     """Where jobs run."""
 
     workers: int | None = None
-    """How many jobs run at once. By default one for each core."""
+    """The number of jobs that run at once. By default one per core."""
     ray: str | None = None
-    """The address of a Ray cluster to run them on; "auto" finds one on this machine."""
+    """The address of a Ray cluster to run the jobs on. "auto" finds one on this machine."""
     gpus: float = 1.0
-    """What a job with --device cuda reserves there. 0.25 puts four on a card."""
+    """The fraction of a GPU that a job with --device cuda reserves on Ray, such as 0.25."""
 
     def __post_init__(self) -> None:
         if self.workers is not None:
@@ -32,7 +32,7 @@ class Workers:
     def run(
         self, jobs: Sequence[Job], modules: Sequence[Path] = (), reuse: bool = False
     ) -> Outcomes:
-        """A job that fails stops no other, and one that loses its worker runs again.
+        """Runs the jobs. A failure stops no other job, and one that loses its worker is retried.
 
         Args:
             modules: Files and packages that the jobs import, and a cluster may not have.

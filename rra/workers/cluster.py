@@ -34,7 +34,7 @@ def on_ray(
     try:
         if any(x.device.startswith("cuda") for x in jobs) and "GPU" not in ray.cluster_resources():
             warnings.warn(f"waiting for a GPU: the Ray cluster at {address} has none", stacklevel=1)
-        # A worker that has used a card stays on it, so such a one serves a single job.
+        # A worker that has used a GPU stays bound to it, so each GPU job gets a new worker.
         remote = [ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=x)(_call) for x in (0, 1)]
         while waiting or running:
             while waiting and len(running) < (count or _MOST_SUBMITTED):

@@ -1,13 +1,13 @@
-"""What the two ways of running jobs agree on."""
+"""The types that local processes and the Ray cluster share."""
 
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 RETRIES = 3
-"""Of a job whose worker is lost. It may be the job itself that brings them down."""
+"""How often to retry a job whose worker is lost. The job itself may be crashing them."""
 
 Outcomes = Generator[tuple[int, Any], None, None]
-"""Each job's index, with its result or its exception, as they come. Closing it stops the rest."""
+"""Yields each job's index and its result or exception, as it ends. Closing it stops the rest."""
 
 
 class Job(NamedTuple):

@@ -1,4 +1,4 @@
-"""Jobs in local processes. Unlike multiprocessing, loky asks no `__main__` guard."""
+"""Runs jobs in local processes. Unlike multiprocessing, loky needs no `__main__` guard."""
 
 import contextlib
 import os
@@ -14,13 +14,13 @@ from rra.workers.jobs import RETRIES, Job, Outcomes
 
 _IDLE_SECONDS, _SECONDS_TO_SAVE = 300, 20
 _VARIABLES = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Where psutil is installed, loky would take the import of torch, or a replay, for a leak.
+# With psutil installed, loky would mistake the import of torch, or a replay buffer, for a leak.
 _VARIABLES["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"
-_CARDS = "CUDA_VISIBLE_DEVICES"
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
-def _serve(parent: int) -> None:
-    """In a worker. Ctrl-C is for the parent to handle, and a worker stops when that is gone."""
+def _init_worker(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and makes the worker stop if the parent dies."""
 
     def watch() -> None:
         while True:
@@ -34,18 +34,18 @@ def _serve(parent: int) -> None:
 
 
 class _Process:
-    """A pool of one, since a pool that loses a process fails all its jobs."""
+    """One worker, as a pool of its own, since a pool that loses a process fails all its jobs."""
 
-    def __init__(self, card: str | None) -> None:
+    def __init__(self, gpu: str | None) -> None:
         from loky import ProcessPoolExecutor
 
-        self.card = card
+        self.gpu = gpu
         self._pool = ProcessPoolExecutor(
             1,
             timeout=_IDLE_SECONDS,
-            initializer=_serve,
+            initializer=_init_worker,
             initargs=(os.getpid(),),
-            env=_VARIABLES | ({_CARDS: card} if card else {}),
+            env=_VARIABLES | ({_VISIBLE_GPUS: gpu} if gpu else {}),
         )
 
     def start(self, job: Job) -> "Future[Any]":
@@ -54,7 +54,7 @@ class _Process:
         return future
 
     def ask_to_stop(self) -> bool:
-        """Gives its job the chance to save, if that has begun."""
+        """Sends SIGTERM, so that a running job can save. Returns whether the job had started."""
         if begun := self._id.done() and not self._id.exception():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._id.result(), signal.SIGTERM)
@@ -64,25 +64,29 @@ class _Process:
         self._pool.shutdown(kill_workers=True)
 
 
-_kept: list[_Process] = []
+_idle_processes: list[_Process] = []
 
 
-def _card_for(job: Job, running: Iterable[tuple[int, _Process]]) -> str | None:
-    """The least busy GPU, where the job asks for one and names none."""
+def _gpu_for(job: Job, running: Iterable[tuple[int, _Process]]) -> str | None:
+    """Returns the least busy GPU if the job's device is "cuda" with no index, or else None."""
     if job.device != "cuda":
         return None
     import torch
 
-    count, busy = torch.cuda.device_count(), Counter(process.card for _, process in running)
-    cards = os.environ[_CARDS].split(",") if _CARDS in os.environ else map(str, range(count))
-    return min(list(cards)[:count], key=busy.__getitem__, default=None)
+    count, busy = torch.cuda.device_count(), Counter(process.gpu for _, process in running)
+    gpus = (
+        os.environ[_VISIBLE_GPUS].split(",")
+        if _VISIBLE_GPUS in os.environ
+        else map(str, range(count))
+    )
+    return min(list(gpus)[:count], key=busy.__getitem__, default=None)
 
 
-def _take(idle: list[_Process], card: str | None) -> _Process:
-    for process in (x for x in reversed(idle) if x.card == card):
+def _take(idle: list[_Process], gpu: str | None) -> _Process:
+    for process in (x for x in reversed(idle) if x.gpu == gpu):
         idle.remove(process)
         return process
-    return _Process(card)
+    return _Process(gpu)
 
 
 def in_processes(jobs: Sequence[Job], count: int | None, reuse: bool) -> Outcomes:
@@ -90,11 +94,11 @@ def in_processes(jobs: Sequence[Job], count: int | None, reuse: bool) -> Outcome
 
     waiting, losses, count = deque(range(len(jobs))), Counter[int](), count or cpu_count()
     running: dict[Future[Any], tuple[int, _Process]] = {}
-    idle = _kept if reuse else []
+    idle = _idle_processes if reuse else []
     try:
         while waiting or running:
             while waiting and len(running) < count:
-                process = _take(idle, _card_for(jobs[waiting[0]], running.values()))
+                process = _take(idle, _gpu_for(jobs[waiting[0]], running.values()))
                 with contextlib.suppress(BrokenProcessPool):  # it was lost while idle
                     running[process.start(jobs[waiting[0]])] = waiting[0], process
                     waiting.popleft()

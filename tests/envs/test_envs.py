@@ -35,7 +35,7 @@ def test_gymnasiums_checker(name):
 
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_the_batched_form_is_the_single_form(name):
-    """One lane draws the same random numbers, but in the step that it spends on a reset."""
+    """A batch of one draws the same random numbers, except in the step spent on a reset."""
     single, batched = (
         gymnasium.make(name, **ARGUMENTS[name]),
         gymnasium.make_vec(name, 1, **ARGUMENTS[name]),
@@ -103,7 +103,7 @@ def test_wind():
 
 def test_the_regime_markets_best_sharpe_ratio():
     env = gymnasium.make_vec("rra/RegimeMarket-v0", 4000)
-    market, regimes = env.rules, env.reset(seed=0)[0]
+    market, regimes = env.simulation, env.reset(seed=0)[0]
     best = market.best_weights()
     assert market.sharpe(best) * np.sqrt(252) == pytest.approx(1.822, abs=1e-3)
     assert market.sharpe(np.full((3, 3), 1 / 3)) / market.sharpe(best) == pytest.approx(

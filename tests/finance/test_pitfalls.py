@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rra.finance import Backtest, backtest, read_prices
-from rra.finance.metrics import metrics_of, shown
+from rra.finance.metrics import formatted, metrics_of
 from rra_envs.markets.market import Market, periods_per_year
 from rra_envs.markets.terms import TradingTerms
 from tests.finance.tables import earning, filled, small, table, trending
@@ -97,7 +97,7 @@ def test_sortino_counts_every_period():
 
 def test_constant_returns_have_no_ratio():
     metrics = metrics_of(earning([0.002] * 30), 252)
-    assert {shown(x, metrics[x]) for x in ("sharpe", "sortino", "calmar")} == {"undefined"}
+    assert {formatted(x, metrics[x]) for x in ("sharpe", "sortino", "calmar")} == {"undefined"}
 
 
 @pytest.mark.parametrize(("freq", "year"), [("B", 261), ("D", 365), ("W", 52), ("ME", 12)])

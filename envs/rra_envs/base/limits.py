@@ -1,4 +1,4 @@
-"""Looks through an environment's wrappers for its rules and its time limit."""
+"""Looks through an environment's wrappers for its innermost environment and its time limit."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from rra_envs.base.simulation import Batched, Simulation
 
 
 def layers_of(env: Any) -> list[Any]:
-    """The environment and its wrappers, innermost first."""
+    """Returns the environment and its wrappers, innermost first."""
     return [*layers_of(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
 def every_layer(env: Any) -> list[Any]:
-    """A single or vector environment, its wrappers, and those of its members; outermost first."""
+    """Returns an environment and its wrappers, outermost first, then any sub-environments'."""
     if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         return [env, *every_layer(env.env)]
     members = env.envs if isinstance(env, gymnasium.vector.SyncVectorEnv) else []
@@ -23,18 +23,19 @@ def every_layer(env: Any) -> list[Any]:
 
 
 def is_bare(env: Any) -> bool:
-    """Whether it has only the wrappers that `gymnasium.make` adds."""
+    """Returns whether the environment has only the wrappers that `gymnasium.make` adds."""
     standard = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
     return all(type(layer) in standard for layer in layers_of(env)[1:])
 
 
-def rules_of(env: Any) -> Any:
-    """The innermost environment: for a batched one, the single form that it runs."""
-    return env.unwrapped.rules if isinstance(env.unwrapped, Batched) else env.unwrapped
+def innermost_env(env: Any) -> Any:
+    """Returns the unwrapped environment or, for a `Batched` one, the `Simulation` that it steps."""
+    return env.unwrapped.simulation if isinstance(env.unwrapped, Batched) else env.unwrapped
 
 
 def time_limit_of(env: Any) -> int | None:
-    inner = rules_of(env)
+    """Returns the smallest time limit, in steps, of the environment or its wrappers, or None."""
+    inner = innermost_env(env)
     limits: list[Any] = [
         x._max_episode_steps for x in layers_of(env) if isinstance(x, wrappers.TimeLimit)
     ]

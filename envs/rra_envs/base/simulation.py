@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 State = dict[str, Array]
-"""All that changes in an episode, with a row for each copy of the environment."""
+"""Everything that changes during an episode. Each array has a row per parallel environment."""
 Outcome = tuple[Array, Array, Array, dict[str, Array]]
-"""Rewards, terminated, truncated and info."""
+"""The rewards, terminated and truncated flags, each [N], and the info of one batched step."""
 
 
 class Simulation(gymnasium.Env[Any, Any], ABC):
-    """A single environment, whose rules take the state of any number of copies."""
+    """A single Gymnasium environment whose dynamics are written for N parallel environments."""
 
     id: ClassVar[str]
     time_limit: int | None = None
-    """Where the rules themselves truncate episodes."""
+    """The step at which `transition` itself truncates an episode, if it does."""
 
     def __init__(self, render_mode: str | None = None) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
@@ -31,30 +31,31 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         self.state: State = {}
 
     @abstractmethod
-    def begin(self, count: int, random: np.random.Generator) -> State: ...
+    def initial_state(self, count: int, random: np.random.Generator) -> State:
+        """Returns the state at the start of an episode, for `count` parallel environments."""
 
     @abstractmethod
-    def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
-        """Takes a step, changing `state`."""
+    def transition(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
+        """Takes one step in every parallel environment, and updates `state` in place."""
 
     @abstractmethod
     def observe(self, state: State) -> Array:
-        """A new array, with a row for each copy."""
+        """Returns the observations [N, ...] as a new array."""
 
     def arguments(self) -> dict[str, Any]:
-        """What would build this environment again, if it is registered, as JSON can hold it."""
+        """Returns the JSON-serialisable arguments that `gymnasium.make` needs to rebuild it."""
         return {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state = self.begin(1, self.np_random)
+        self.state = self.initial_state(1, self.np_random)
         return self.observe(self.state)[0], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = checked(self, np.asarray(action)[None], 1)
-        rewards, terminated, truncated, info = self.advance(self.state, actions, self.np_random)
+        actions = checked_actions(self, np.asarray(action)[None], 1)
+        rewards, terminated, truncated, info = self.transition(self.state, actions, self.np_random)
         flags = bool(terminated[0]), bool(truncated[0])
         return (
             self.observe(self.state)[0],
@@ -64,57 +65,65 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         )
 
 
-def none_of(rows: Array) -> Array:
-    """A flag for each row, not set."""
+def all_false(rows: Array) -> Array:
+    """Returns a boolean array of False, with an entry for each row."""
     return np.zeros(len(rows), bool)
 
 
-def within(values: Array, limit: float) -> Array:
-    """`clip` to either side of 0, without its overhead on a small batch."""
+def clip_symmetric(values: Array, limit: float) -> Array:
+    """Clips to [-limit, limit], without the overhead that `np.clip` has on a small batch."""
     return np.minimum(np.maximum(values, -limit), limit)
 
 
-def checked(rules: Simulation, actions: Array, count: int) -> Array:
-    space = rules.action_space
+def checked_actions(simulation: Simulation, actions: Array, count: int) -> Array:
+    """Returns the actions, after refusing a wrong shape, NaN or an invalid discrete action."""
+    space = simulation.action_space
     if actions.shape[1:] != space.shape or len(actions) != count:
         raise ValueError(
-            f"{rules.id} takes {count} action(s) of shape {space.shape}, not {actions.shape}"
+            f"{simulation.id} takes {count} action(s) of shape {space.shape}, not {actions.shape}"
         )
     if isinstance(space, gymnasium.spaces.Discrete):
         if actions.dtype.kind not in "iu" or not 0 <= actions.min() <= actions.max() < space.n:
-            raise ValueError(f"{rules.id} takes actions in {space}, not {actions}")
+            raise ValueError(f"{simulation.id} takes actions in {space}, not {actions}")
     elif np.count_nonzero(np.isnan(actions)):
-        raise ValueError(f"{rules.id} was given an action that is NaN")
+        raise ValueError(f"{simulation.id} was given an action that is NaN")
     return actions
 
 
 class Batched(VectorEnv[Any, Any, Any]):
-    """Many copies of a simulation, stepped together. `options={"reset_mask": ...}` resets some."""
+    """A vector environment that steps `num_envs` parallel instances of a `Simulation` at once.
+
+    `reset(options={"reset_mask": mask})` resets only the environments in the mask.
+    """
 
     def __init__(
         self,
-        rules: Simulation,
+        simulation: Simulation,
         num_envs: int,
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
-        self.rules, self.num_envs, self.max_episode_steps = rules, num_envs, max_episode_steps
+        self.simulation, self.num_envs, self.max_episode_steps = (
+            simulation,
+            num_envs,
+            max_episode_steps,
+        )
         self._mode = AutoresetMode(autoreset_mode)
         if self._mode == AutoresetMode.SAME_STEP:
             raise ValueError(
-                f"{rules.id} resets on the next step or on request, not on the same step"
+                f"{simulation.id} resets on the next step or on request, not on the same step"
             )
         self.metadata = {"autoreset_mode": self._mode}
-        self.single_observation_space = rules.observation_space
-        self.single_action_space = rules.action_space
-        self.observation_space = batch_space(rules.observation_space, num_envs)
-        self.action_space = batch_space(rules.action_space, num_envs)
+        self.single_observation_space = simulation.observation_space
+        self.single_action_space = simulation.action_space
+        self.observation_space = batch_space(simulation.observation_space, num_envs)
+        self.action_space = batch_space(simulation.action_space, num_envs)
         self._state: State = {}
         self._elapsed = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
 
     def state_dict(self) -> dict[str, Any]:
-        """All that the next step depends on."""
+        """Returns everything that the next step depends on, including the random state."""
         random = self.np_random.bit_generator.state
         return {
             "state": self._state,
@@ -131,8 +140,8 @@ class Batched(VectorEnv[Any, Any, Any]):
         )
         self.np_random.bit_generator.state = state["random"]
 
-    def _begin(self, mask: NDArray[np.bool_]) -> None:
-        fresh = self.rules.begin(int(mask.sum()), self.np_random)
+    def _reset_where(self, mask: NDArray[np.bool_]) -> None:
+        fresh = self.simulation.initial_state(int(mask.sum()), self.np_random)
         if mask.all():
             self._state = fresh
         else:
@@ -145,37 +154,39 @@ class Batched(VectorEnv[Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._begin((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        return self.rules.observe(self._state), {}
+        self._reset_where((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        return self.simulation.observe(self._state), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._state:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        actions = checked(self.rules, np.asarray(actions), self.num_envs)
-        idle = self._ended
-        rewards, terminated, truncated, info = self.rules.advance(
+        actions = checked_actions(self.simulation, np.asarray(actions), self.num_envs)
+        resetting = self._ended
+        rewards, terminated, truncated, info = self.simulation.transition(
             self._state, actions, self.np_random
         )
         self._elapsed += 1
         if self.max_episode_steps:
             truncated = truncated | (self._elapsed >= self.max_episode_steps)
-        if np.count_nonzero(idle):
+        if np.count_nonzero(resetting):
             if self._mode == AutoresetMode.DISABLED:
                 raise gymnasium.error.ResetNeeded(
                     "an episode has ended: reset it with a reset_mask"
                 )
-            self._begin(idle)
+            self._reset_where(resetting)
             rewards, terminated, truncated = (
-                np.where(idle, 0.0, rewards),
-                terminated & ~idle,
-                truncated & ~idle,
+                np.where(resetting, 0.0, rewards),
+                terminated & ~resetting,
+                truncated & ~resetting,
             )
         self._ended = terminated | truncated
-        info |= {f"_{name}": ~idle for name in info}
-        return self.rules.observe(self._state), rewards, terminated, truncated, info
+        info |= {f"_{name}": ~resetting for name in info}
+        return self.simulation.observe(self._state), rewards, terminated, truncated, info
 
 
 def batched_entry_point(kind: type[Simulation]) -> Any:
+    """Returns the `vector_entry_point` with which to register a simulation in Gymnasium."""
+
     def make(
         num_envs: int,
         max_episode_steps: int | None = None,

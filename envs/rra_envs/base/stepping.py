@@ -1,7 +1,7 @@
-"""Steps single environments one after another, in this process or in one of their own.
+"""Steps single environments one after another, in this process or in a worker process.
 
-A physics engine holds Python's lock for much of each step, so a thread would gain nothing. This
-lives apart from the learners so that a worker imports no torch.
+A physics engine holds Python's GIL for much of each step, so a thread would gain nothing. This
+module is outside `rra.agents` so that a worker does not import torch.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ OLD_GYM = (
 
 
 def _copied(value: Any) -> Any:
-    """Environments reuse their buffers, and may share one with each other."""
+    """Copies an observation, since environments reuse their buffers and may share them."""
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, Mapping):
@@ -45,7 +45,7 @@ def _copied(value: Any) -> Any:
 
 
 def reset(env: Any, seed: int | None = None) -> Any:
-    """The first observation of a single environment's next episode."""
+    """Resets a single environment, and returns a copy of its first observation."""
     try:
         result = env.reset() if seed is None else env.reset(seed=seed)
     except TypeError as error:
@@ -60,7 +60,7 @@ def reset(env: Any, seed: int | None = None) -> Any:
 
 
 def step(env: Any, action: Any) -> tuple[Any, Any, bool, bool]:
-    """A single environment's observation, reward, terminated and truncated."""
+    """Steps a single environment, and returns the observation, reward, terminated and truncated."""
     try:
         observation, reward, terminated, truncated, _ = env.step(action)
     except ValueError as error:  # which may arise in a wrapper
@@ -74,22 +74,29 @@ def step(env: Any, action: Any) -> tuple[Any, Any, bool, bool]:
 
 
 def step_each(envs: Sequence[Any], actions: Array, encode: Encode) -> tuple[Array, ...]:
-    """The observations before and after any reset, the rewards, terminated and truncated."""
-    seen, rewards, terminated, truncated = zip(*map(step, envs, actions), strict=True)
-    observations = reached = encode(seen)
+    """Steps each environment, and resets those whose episode ended.
+
+    Returns five arrays: the observations before any reset, the observations after it, the rewards,
+    and the terminated and truncated flags.
+    """
+    stepped, rewards, terminated, truncated = zip(*map(step, envs, actions), strict=True)
+    observations = final_observations = encode(stepped)
     flags = np.array(terminated, bool), np.array(truncated, bool)
     if any(terminated) or any(truncated):
         ended = (flags[0] | flags[1]).nonzero()[0]
-        observations = reached.copy()
-        observations[ended] = encode([reset(envs[lane]) for lane in ended.tolist()])
-    return reached, observations, np.array(rewards, float), *flags
+        observations = final_observations.copy()
+        observations[ended] = encode([reset(envs[env_index]) for env_index in ended.tolist()])
+    return final_observations, observations, np.array(rewards, float), *flags
 
 
-def _receive(line: socket.socket, into: Array) -> Array:
+def _receive(connection: socket.socket, into: Array) -> Array:
+    """Fills `into` from the socket, polling briefly before it blocks."""
     rest, deadline = into.data.cast("B"), time.perf_counter() + _SPIN_SECONDS
     while rest:
         try:
-            count = line.recv_into(rest, 0, socket.MSG_DONTWAIT * (time.perf_counter() < deadline))
+            count = connection.recv_into(
+                rest, 0, socket.MSG_DONTWAIT * (time.perf_counter() < deadline)
+            )
         except BlockingIOError:
             os.sched_yield()
             continue
@@ -101,15 +108,15 @@ def _receive(line: socket.socket, into: Array) -> Array:
     return into
 
 
-def _stop(process: "subprocess.Popen[bytes]", line: socket.socket, parent: int) -> None:
-    line.close()
+def _stop(process: "subprocess.Popen[bytes]", connection: socket.socket, parent: int) -> None:
+    connection.close()
     if os.getpid() == parent:
         process.kill()
         process.wait()
 
 
-def _rules(env: Any) -> bytes:
-    """A digest of the constants and functions behind an environment, which a user may patch."""
+def _code_digest(env: Any) -> bytes:
+    """Hashes the constants and functions of an environment's code, which a user may patch."""
     classes = [x for x in type(env.unwrapped).__mro__ if x.__module__.startswith("gymnasium.envs")]
     facts = []
     for owner in (*classes, *(sys.modules[x.__module__] for x in classes)):
@@ -126,42 +133,46 @@ def _rules(env: Any) -> bytes:
 
 
 class Worker:
-    """A process with `count` environments from `EnvSpec(**recipe)`, that observe `size` numbers."""
+    """A subprocess that steps `count` environments, each made from `EnvSpec(**recipe)`.
+
+    `size` is the length of a flattened observation. Call `has_same_code_as` once, then `reset`
+    once, and then `begin_step` and `end_step` in turn.
+    """
 
     def __init__(self, recipe: dict[str, Any], count: int, size: int) -> None:
-        self._line, theirs = socket.socketpair()
-        self._line.setblocking(True)
-        self.count, self._size, job = count, size, json.dumps([theirs.fileno(), recipe, count])
-        with theirs:
+        self._connection, child_end = socket.socketpair()
+        self._connection.setblocking(True)
+        self.count, self._size, job = count, size, json.dumps([child_end.fileno(), recipe, count])
+        with child_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-W", "ignore", "-m", __name__, job],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
-        self.close = weakref.finalize(self, _stop, self._process, self._line, os.getpid())
+        self.close = weakref.finalize(self, _stop, self._process, self._connection, os.getpid())
 
-    def has_the_rules_of(self, env: Any) -> bool:
-        """To be asked first, and once."""
+    def has_same_code_as(self, env: Any) -> bool:
+        """Returns False if the user has patched `env`'s code here, or the worker has failed."""
         try:
-            return _receive(self._line, np.empty(32, np.uint8)).tobytes() == _rules(env)
+            return _receive(self._connection, np.empty(32, np.uint8)).tobytes() == _code_digest(env)
         except ConnectionError:
             return False
 
     def reset(self, seeds: Sequence[int]) -> Array:
-        """To be called next, and once."""
-        self._line.sendall(np.array(seeds, np.int64).data)
-        return _receive(self._line, np.empty((self.count, self._size), np.float32))
+        """Seeds and resets the environments, and returns their observations [count, size]."""
+        self._connection.sendall(np.array(seeds, np.int64).data)
+        return _receive(self._connection, np.empty((self.count, self._size), np.float32))
 
     def begin_step(self, actions: Array) -> None:
         with contextlib.suppress(ConnectionError):  # `end_step` will say so
-            self._line.sendall(actions.tobytes())
+            self._connection.sendall(actions.tobytes())
 
     def end_step(self) -> tuple[Array, ...]:
-        """As `step_each`."""
+        """Waits for the step, and returns the same five arrays as `step_each`."""
         count, size = self.count, self._size
-        table = _receive(self._line, np.empty((count, 2 * size + 3)))
+        table = _receive(self._connection, np.empty((count, 2 * size + 3)))
         return table[:, :size], table[:, size:-3], *table[:, -3:].T
 
 
@@ -169,18 +180,18 @@ def _serve(descriptor: int, recipe: dict[str, Any], count: int) -> None:
     def encode(observations: Sequence[Any]) -> Array:
         return np.array(observations, np.float32).reshape(len(observations), -1)
 
-    line, envs = (
+    connection, envs = (
         socket.socket(fileno=descriptor),
         [gymnasium.make(EnvSpec(**recipe)) for _ in range(count)],
     )
     space: Any = envs[0].action_space
     with contextlib.suppress(ConnectionError):
-        line.sendall(_rules(envs[0]))
-        seeds = _receive(line, np.empty(count, np.int64)).tolist()
-        line.sendall(encode(list(map(reset, envs, seeds))).data)
+        connection.sendall(_code_digest(envs[0]))
+        seeds = _receive(connection, np.empty(count, np.int64)).tolist()
+        connection.sendall(encode(list(map(reset, envs, seeds))).data)
         while True:
-            actions = _receive(line, np.empty((len(envs), *space.shape), space.dtype))
-            line.sendall(np.column_stack(step_each(envs, actions, encode)).tobytes())
+            actions = _receive(connection, np.empty((len(envs), *space.shape), space.dtype))
+            connection.sendall(np.column_stack(step_each(envs, actions, encode)).tobytes())
 
 
 if __name__ == "__main__":

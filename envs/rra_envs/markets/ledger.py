@@ -1,7 +1,7 @@
 """The accounting of a portfolio, for training and backtests alike. `Market` calls it.
 
-Weights are shares of wealth, and what they leave is cash. Numba's cache is a pickle, so these are
-compiled once in each process.
+Weights are fractions of wealth, and the remainder is cash. Numba's cache is a pickle, so these
+functions are compiled again in each process.
 """
 
 import math
@@ -14,8 +14,9 @@ import numpy as np
 from rra_envs.base.simulation import Array
 
 OPEN, CLOSED, ABSENT = range(3)
-"""An asset has a price; has none today, and cannot be traded; is not yet or no longer listed."""
+"""An asset's status on a date: priced; listed but without a price, so not tradable; unlisted."""
 GROWTH, CASH_GROWTH, TURNOVER, COST, BORROWING, TOTALS = range(6)
+"""The rows of the `totals` that `hold` writes, and their number."""
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,8 +26,13 @@ def _compiled(function: F) -> F:
 
 
 @_compiled
-def _fit(sizes: Array, listed: Array, free: Array, total: float, cap: float) -> None:
-    """Scales `sizes` to the total, and then shifts them alike so as to keep it within [0, cap]."""
+def _project_onto_capped_simplex(
+    sizes: Array, listed: Array, free: Array, total: float, cap: float
+) -> None:
+    """Scales `sizes` to sum to `total`, then projects them into [0, cap] at that sum, in place.
+
+    `free` is scratch space, which marks the listed assets that are not yet fixed at a bound.
+    """
     scale, shift = 0.0, 0.0
     for size in sizes:
         scale += size
@@ -56,43 +62,55 @@ def _fit(sizes: Array, listed: Array, free: Array, total: float, cap: float) -> 
 
 @_compiled
 def allocate(
-    wishes: Array,
+    scores: Array,
     exposures: Array,
     dates: Array,
     listed: Array,
     growth: Array,
     short: bool,
     cap: float,
-    least: float,
-    most: float,
+    min_exposure: float,
+    max_exposure: float,
     volatility: float,
     window: int,
 ) -> None:
-    """Turns each lane's wishes into weights, in place. Any `volatility` sets the exposure."""
-    assets = wishes.shape[1]
+    """Turns `scores` [env, asset] into portfolio weights that meet the constraints, in place.
+
+    The weights are proportional to the scores as far as `cap` allows. Their gross exposure is
+    `exposures` [env], or, if `volatility` (per period) is positive, whatever would have given that
+    volatility over the last `window` periods.
+    """
+    assets = scores.shape[1]
     signs, free = np.empty(assets), np.empty(assets, np.bool_)
-    for lane in range(len(wishes)):
-        sizes, date, exposure, wished = wishes[lane], dates[lane], exposures[lane], 0.0
+    for env_index in range(len(scores)):
+        sizes, date, exposure, total_score = (
+            scores[env_index],
+            dates[env_index],
+            exposures[env_index],
+            0.0,
+        )
         for i in range(assets):
             signs[i] = -1.0 if short and sizes[i] < 0 else 1.0
             sizes[i] = signs[i] * sizes[i] if listed[date, i] else 0.0
-            wished += sizes[i]
-        if wished <= 0:
-            exposure = least
+            total_score += sizes[i]
+        if total_score <= 0:
+            exposure = min_exposure
             for i in range(assets):
                 sizes[i] = listed[date, i]
         elif volatility > 0:
-            _fit(sizes, listed[date], free, 1.0, cap)
+            _project_onto_capped_simplex(sizes, listed[date], free, 1.0, cap)
             squares, first, gross = 0.0, max(date - window, 0), 0.0
             for size in sizes:
                 gross += size  # which the cap may hold below 1
             for row in range(first, date):
-                gain = 0.0
+                period_return = 0.0
                 for i in range(assets):
-                    gain += signs[i] * sizes[i] * (growth[row, i] - 1)
-                squares += (gain / gross) ** 2
-            exposure = volatility / math.sqrt(squares / (date - first)) if squares else least
-        _fit(sizes, listed[date], free, min(max(exposure, least), most), cap)
+                    period_return += signs[i] * sizes[i] * (growth[row, i] - 1)
+                squares += (period_return / gross) ** 2
+            exposure = volatility / math.sqrt(squares / (date - first)) if squares else min_exposure
+        _project_onto_capped_simplex(
+            sizes, listed[date], free, min(max(exposure, min_exposure), max_exposure), cap
+        )
         for i in range(assets):
             sizes[i] *= signs[i]
 
@@ -101,19 +119,20 @@ def allocate(
 def _trade(
     held: Array, order: Array, status: Array, rebalancing: bool, fee: float, trades: Array
 ) -> float:
-    """Sells what is absent and, if `rebalancing`, takes what is open to the order. Gives turnover.
+    """Sells delisted assets and, if `rebalancing`, trades the open ones to the order's weights.
 
-    The fee comes out of what is invested, so that cash is never overdrawn.
+    Updates `held` and `trades` in place, and returns the turnover. The fee is paid out of the
+    invested amount, so that cash is never overdrawn.
     """
-    ordered = stuck = movable = 0.0
+    ordered = frozen = tradable = 0.0
     for i in range(len(held)):
         ordered += abs(order[i])
         if status[i] == OPEN and rebalancing:
-            movable += abs(order[i])
+            tradable += abs(order[i])
         elif status[i] != ABSENT:
-            stuck += abs(held[i])
-    scale = min(max(ordered - stuck, 0.0) / movable, 1.0) if movable else 0.0
-    purse, kept = max(1 - stuck / max(ordered, 1.0), 1e-12), 1.0
+            frozen += abs(held[i])
+    scale = min(max(ordered - frozen, 0.0) / tradable, 1.0) if tradable else 0.0
+    budget, kept = max(1 - frozen / max(ordered, 1.0), 1e-12), 1.0
     # kept = 1 - fee * sum |kept * wanted - held| / purse. The sum is linear between changes of
     # sign, so Newton's method is exact once the signs settle.
     for _ in range(len(held) + 1):
@@ -123,7 +142,7 @@ def _trade(
                 wanted = scale * order[i] * (status[i] == OPEN)
                 sign = 1.0 if kept * wanted > held[i] else -1.0
                 have, want = have + sign * held[i], want + sign * wanted
-        previous, kept = kept, max((purse + fee * have) / (purse + fee * want), 0.0)
+        previous, kept = kept, max((budget + fee * have) / (budget + fee * want), 0.0)
         if abs(kept - previous) < 1e-15:
             break
     turnover = 0.0
@@ -153,21 +172,26 @@ def hold(
     fee: float,
     borrowing_fees: Array,
 ) -> None:
-    """At each close: trades if an order is due, and lets the weights drift to the next.
+    """Advances each portfolio by `periods` periods, in place, and writes its `totals`.
 
-    `waiting` marks the assets that were closed when it came due. When one opens, it is repeated.
+    At each close it trades if an order is due, and then lets the weights drift with the prices.
+    `waiting` marks the assets that had no price when the order came due: it is repeated when one of
+    them has a price again.
     """
-    for lane in range(len(held)):
-        weights, wealth, safe, turnover, borrowing = held[lane], 1.0, 1.0, 0.0, 0.0
-        for date in range(dates[lane], min(dates[lane] + periods, len(growth))):
-            due, traded = date == due_dates[lane], 0.0
+    for env_index in range(len(held)):
+        weights, wealth, cash_wealth, turnover, borrowing = held[env_index], 1.0, 1.0, 0.0, 0.0
+        for date in range(dates[env_index], min(dates[env_index] + periods, len(growth))):
+            due, traded = date == due_dates[env_index], 0.0
             if due or changing[date]:
-                order, rebalancing = orders[lane, -2 if date >= due_dates[lane] else -1], due
+                order, rebalancing = (
+                    orders[env_index, -2 if date >= due_dates[env_index] else -1],
+                    due,
+                )
                 for i in range(len(weights)):
-                    rebalancing |= waiting[lane, i] and status[date, i] == OPEN
-                    wanted = (order[i] != 0 or weights[i] != 0) if due else waiting[lane, i]
-                    waiting[lane, i] = wanted and status[date, i] == CLOSED
-                traded = _trade(weights, order, status[date], rebalancing, fee, trades[lane])
+                    rebalancing |= waiting[env_index, i] and status[date, i] == OPEN
+                    wanted = (order[i] != 0 or weights[i] != 0) if due else waiting[env_index, i]
+                    waiting[env_index, i] = wanted and status[date, i] == CLOSED
+                traded = _trade(weights, order, status[date], rebalancing, fee, trades[env_index])
             kept = 1 - fee * traded
             cash, assets, owed = kept, 0.0, 0.0
             for i in range(len(weights)):
@@ -178,8 +202,8 @@ def hold(
             grown = max(cash * cash_growth[date] + assets - owed, 0.0)
             for i in range(len(weights)):
                 weights[i] = weights[i] / grown if grown else 0.0
-            wealth, safe = wealth * grown, safe * cash_growth[date]
+            wealth, cash_wealth = wealth * grown, cash_wealth * cash_growth[date]
             turnover, borrowing = turnover + traded, borrowing + owed
-        totals[GROWTH, lane], totals[CASH_GROWTH, lane] = wealth, safe
-        totals[TURNOVER, lane], totals[COST, lane] = turnover, fee * turnover
-        totals[BORROWING, lane] = borrowing
+        totals[GROWTH, env_index], totals[CASH_GROWTH, env_index] = wealth, cash_wealth
+        totals[TURNOVER, env_index], totals[COST, env_index] = turnover, fee * turnover
+        totals[BORROWING, env_index] = borrowing

@@ -1,4 +1,4 @@
-"""A table of prices, as what can be traded on each date and what it then earns."""
+"""A table of prices as a market: what can be traded on each date, and what it then earns."""
 
 import math
 from typing import Any
@@ -11,38 +11,41 @@ from rra_envs.markets import ledger
 from rra_envs.markets.terms import TradingTerms
 
 _USUAL_PERIODS = np.array([1, 4, 12, 52, 252, 365])
-_FORTNIGHT, _LONGEST_RHYTHM = 14, 100  # days
+_GRACE_DAYS, _LONGEST_GAP_DAYS = 14, 100
 
 
 def periods_per_year(dates: Any) -> float:
-    """The rate of these dates: the conventional one, if that is within 2%."""
+    """Returns the number of dates per year, rounded to a conventional one if that is within 2%."""
     rate = 365.25 * (len(dates) - 1) / ((dates[-1] - dates[0]) / np.timedelta64(1, "D"))
     near = _USUAL_PERIODS[np.abs(rate / _USUAL_PERIODS - 1) < 0.02]
     return float(near[0] if len(near) else max(round(rate), 1))
 
 
-def _latest(prices: Array) -> Array:
-    """[date, asset]: the row of the last price so far, or -1."""
+def _last_priced_rows(prices: Array) -> Array:
+    """Returns the row of each asset's most recent price [date, asset], or -1 before its first."""
     rows = np.where(np.isnan(prices), -1, np.arange(len(prices))[:, None])
     return np.maximum.accumulate(rows, axis=0)
 
 
 def listed_in(prices: Array, days: Array) -> Array:
-    """Whether an asset's next price is not yet overdue: by a fortnight, and by its own rhythm.
+    """Returns whether each asset counts as listed on each date, as booleans [date, asset].
 
-    `days` counts from any origin. A price of 0 ends the listing at once.
+    An asset is delisted once it has had no price for 14 days and for 1.5 times the gap before its
+    last price, or at once by a price of 0. `days` holds each date in days from any origin.
     """
-    latest = _latest(prices)
+    latest = _last_priced_rows(prices)
     ages, rows = days[:, None] - days[latest], latest.clip(0)
-    gaps = np.diff(days[rows], axis=0, prepend=days[0]).clip(max=_LONGEST_RHYTHM)
-    # A first price has no rhythm yet but the table's.
+    gaps = np.diff(days[rows], axis=0, prepend=days[0]).clip(max=_LONGEST_GAP_DAYS)
+    # An asset's first price has no previous gap, so the table's own gap stands in.
     first = np.append(np.zeros_like(latest[:1], bool), latest[:-1] < 0, axis=0)
-    gaps = np.where(first, np.diff(days, prepend=days[0]).clip(max=_LONGEST_RHYTHM)[:, None], gaps)
-    due = np.maximum(_FORTNIGHT, 1.5 * np.take_along_axis(gaps, rows, axis=0))
+    gaps = np.where(
+        first, np.diff(days, prepend=days[0]).clip(max=_LONGEST_GAP_DAYS)[:, None], gaps
+    )
+    due = np.maximum(_GRACE_DAYS, 1.5 * np.take_along_axis(gaps, rows, axis=0))
     return np.asarray((np.take_along_axis(prices, rows, axis=0) > 0) & (ages <= due))
 
 
-def _checked(prices: ArrayLike) -> tuple[Array, Array]:
+def _checked_prices(prices: ArrayLike) -> tuple[Array, Array]:
     try:
         table = np.array(prices, float, order="C")
     except (TypeError, ValueError) as error:
@@ -69,10 +72,11 @@ def _checked(prices: ArrayLike) -> tuple[Array, Array]:
 
 
 class Market:
-    """`prices` is [date, asset], with NaN where an asset has none.
+    """Prices [date, asset], with NaN for a missing one, and the terms on which they trade.
 
-    `cash_rates` has a yearly rate for each date, in place of the terms' one. `year` sets the
-    periods that the look-backs count on, where they are not to follow these dates.
+    `cash_rates` gives an annual interest rate for each date, in place of `terms.cash_rate`.
+    `annual_periods` fixes the number that converts look-back windows from years to periods; by
+    default it is inferred from the dates.
     """
 
     def __init__(
@@ -80,24 +84,26 @@ class Market:
         prices: ArrayLike,
         terms: TradingTerms,
         cash_rates: ArrayLike | None = None,
-        year: float | None = None,
+        annual_periods: float | None = None,
     ) -> None:
-        self.prices, dates = _checked(prices)
+        self.prices, dates = _checked_prices(prices)
         self.terms, (self.dates, self.assets) = terms, self.prices.shape
         if dates.dtype.kind == "M" and not terms.periods_per_year:
-            self.year = year or periods_per_year(dates)
+            self.periods_per_year = annual_periods or periods_per_year(dates)
             days = (dates - dates[0]) / np.timedelta64(1, "D")
         else:
-            self.year = terms.periods_per_year or 252.0
-            days = np.arange(self.dates) * 365.25 / self.year
+            self.periods_per_year = terms.periods_per_year or 252.0
+            days = np.arange(self.dates) * 365.25 / self.periods_per_year
         self.rebalance = terms.rebalance or self.periods(1 / 52)
-        self.filled = np.take_along_axis(self.prices, _latest(self.prices).clip(0), axis=0)
-        """Each asset's last price so far."""
+        self.filled = np.take_along_axis(
+            self.prices, _last_priced_rows(self.prices).clip(0), axis=0
+        )
+        """The prices [date, asset], forward-filled."""
         self.priced, self.listed = self.prices > 0, listed_in(self.prices, days)
-        """Whether it may be held. Nothing here looks past its own date."""
+        """Whether each asset has a price, and whether it may be held. Neither looks ahead."""
         held, stopped = self.listed[:-1], ~self.listed[1:] & (self.filled[1:] > 0)
         self.growth = np.divide(self.filled[1:], self.filled[:-1], np.ones(held.shape), where=held)
-        """From each date to the next, of a position."""
+        """The gross return [date - 1, asset] of a position, from each date to the next."""
         self.growth[held & stopped] = 1 + terms.delisting_return
         self._status = np.select(
             [self.priced, self.listed], [ledger.OPEN, ledger.CLOSED], ledger.ABSENT
@@ -109,11 +115,12 @@ class Market:
         self._borrowing_fees = terms.borrow_bps * 1e-4 * years
 
     def periods(self, years: float, least: int = 1) -> int:
-        return max(round(years * self.year), least)
+        """Converts a length of time in years to a number of periods, at least `least`."""
+        return max(round(years * self.periods_per_year), least)
 
-    def allocate(self, dates: Array, wishes: Array, exposures: Array) -> Array:
-        """The weights nearest to the proportions of `wishes` [lane, asset] that the terms allow."""
-        terms, orders = self.terms, np.array(wishes, float, order="C")
+    def allocate(self, dates: Array, scores: Array, exposures: Array) -> Array:
+        """Returns the allowed weights [env, asset] nearest to the proportions of `scores`."""
+        terms, orders = self.terms, np.array(scores, float, order="C")
         ledger.allocate(
             orders,
             np.array(exposures, float),
@@ -124,27 +131,31 @@ class Market:
             terms.max_weight or math.inf,
             terms.least_exposure,
             terms.max_leverage,
-            (terms.volatility_target or 0) / math.sqrt(self.year),
+            (terms.volatility_target or 0) / math.sqrt(self.periods_per_year),
             self.periods(1 / 4, least=12),
         )
         return orders
 
     def hold(
-        self, books: dict[str, Array], periods: int, due_after: int | Array
+        self, portfolios: dict[str, Array], periods: int, due_after: int | Array
     ) -> tuple[Array, Array]:
-        """Takes each lane's book so many periods on from its "date", which it leaves as it is.
+        """Advances each portfolio by `periods` from its "date", which the caller must update.
 
-        "orders" is [lane, order, asset], newest first. The last stands, until the one before it
-        comes due. Gives the ledger's totals [total, lane], and the trades [lane, asset].
+        "orders" is [env, order, asset], newest first. The oldest is in force until the one before
+        it comes due, after `due_after` periods. Returns the ledger's totals [total, env] and the
+        trades [env, asset].
         """
-        totals, trades = np.empty((ledger.TOTALS, len(books["held"]))), np.zeros_like(books["held"])
+        totals, trades = (
+            np.empty((ledger.TOTALS, len(portfolios["held"]))),
+            np.zeros_like(portfolios["held"]),
+        )
         ledger.hold(
-            books["date"],
+            portfolios["date"],
             periods,
-            books["date"] + due_after,
-            books["orders"],
-            books["held"],
-            books["waiting"],
+            portfolios["date"] + due_after,
+            portfolios["orders"],
+            portfolios["held"],
+            portfolios["waiting"],
             totals,
             trades,
             self.growth,
@@ -156,8 +167,8 @@ class Market:
         )
         return totals, trades
 
-    def open_books(self, dates: Array, orders: int = 2) -> dict[str, Array]:
-        """All in cash."""
+    def cash_portfolios(self, dates: Array, orders: int = 2) -> dict[str, Array]:
+        """Returns the state of an all-cash portfolio on each date, with room for `orders`."""
         return {
             "date": dates,
             "held": np.zeros((len(dates), self.assets)),

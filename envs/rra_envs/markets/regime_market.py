@@ -1,4 +1,4 @@
-"""A market in which the best Sharpe ratio is known."""
+"""A regime-switching market in which the best Sharpe ratio is known."""
 
 from typing import Any
 
@@ -6,15 +6,22 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from rra_envs.base.simulation import Array, Outcome, Simulation, State, batched_entry_point, none_of
+from rra_envs.base.simulation import (
+    Array,
+    Outcome,
+    Simulation,
+    State,
+    all_false,
+    batched_entry_point,
+)
 
 MEANS = np.array([[12, 4, 3], [2, 10, 3], [6, 3, 1.5]]) * 1e-4
 VOLATILITIES = np.array([[1.0, 1.2, 0.4], [1.5, 0.9, 0.4], [4.0, 3.0, 1.2]]) * 1e-2
-REDRAW = 0.05
+REDRAW_PROBABILITY = 0.05
 
 
 def weights_of(actions: Array) -> Array:
-    """The risky assets' weights. Unlike a softmax, this reaches every corner."""
+    """Maps actions to the risky assets' weights. Unlike a softmax, it can reach exactly 0 and 1."""
     clipped = np.clip(actions, 0.0, 1.0, dtype=np.float64)
     shares, invested = clipped[..., :-1], clipped[..., -1:]
     total = shares.sum(axis=-1, keepdims=True)
@@ -57,35 +64,37 @@ class RegimeMarket(Simulation):
     def arguments(self) -> dict[str, Any]:
         return {"means": self.means.tolist(), "volatilities": self.volatilities.tolist()}
 
-    def begin(self, count: int, random: np.random.Generator) -> State:
+    def initial_state(self, count: int, random: np.random.Generator) -> State:
         return {"regime": random.integers(len(self.means), size=count)}
 
     def observe(self, state: State) -> Array:
         return np.asarray(state["regime"][:, None] == np.arange(len(self.means)), np.float32)
 
-    def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
+    def transition(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
         regime, weights = state["regime"], weights_of(actions)
         returns = self.means[regime] + self.volatilities[regime] * random.normal(size=weights.shape)
-        redrawn = self.begin(len(regime), random)["regime"]
-        state["regime"] = np.where(random.random(len(regime)) < REDRAW, redrawn, regime)
+        redrawn = self.initial_state(len(regime), random)["regime"]
+        state["regime"] = np.where(random.random(len(regime)) < REDRAW_PROBABILITY, redrawn, regime)
         return (
             (weights * returns).sum(axis=1),
-            none_of(regime),
-            none_of(regime),
+            all_false(regime),
+            all_false(regime),
             {"weights": weights},
         )
 
     def sharpe(self, weights: ArrayLike) -> float:
-        """The exact Sharpe ratio a step of holding `weights` [regime, asset]."""
+        """Returns the exact per-step Sharpe ratio of holding `weights` [regime, asset]."""
         means = (self.means * np.asarray(weights)).sum(axis=1)
         variances = ((self.volatilities * np.asarray(weights)) ** 2).sum(axis=1)
-        spread = np.sqrt(variances.mean() + means.var())
-        return float(means.mean() / spread) if spread else 0.0
+        std = np.sqrt(variances.mean() + means.var())
+        return float(means.mean() / std) if std else 0.0
 
     def best_weights(self) -> Array:
-        """The weights [regime, asset] with the best Sharpe ratio, as far invested as can be."""
-        edge = np.maximum(self.means, 0) / self.volatilities
-        weights = edge / self.volatilities / (1 + (edge**2).sum(axis=1, keepdims=True))
+        """Returns the weights [regime, asset] with the best Sharpe ratio, at most 1 in total."""
+        sharpe_ratios = np.maximum(self.means, 0) / self.volatilities
+        weights = (
+            sharpe_ratios / self.volatilities / (1 + (sharpe_ratios**2).sum(axis=1, keepdims=True))
+        )
         return np.asarray(weights / (weights.sum(axis=1).max() or 1))
 
 

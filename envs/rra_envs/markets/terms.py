@@ -1,4 +1,4 @@
-"""The terms on which a portfolio trades."""
+"""The costs and constraints under which a portfolio trades."""
 
 import math
 from dataclasses import dataclass, fields
@@ -26,29 +26,29 @@ class TradingTerms:
     """Weights and rates are fractions: 0.05 is 5%. A period is one row of prices."""
 
     cost_bps: float = 5.0
-    """Paid on all that is bought or sold."""
+    """The transaction cost, in basis points of the amount bought or sold."""
     lag: int = 1
-    """Periods from the last close that a decision sees to the close at which it trades."""
+    """The periods from the last close that a decision sees to the close at which it trades."""
     rebalance: int | None = None
-    """Periods between decisions. By default a week's, and at least 1."""
+    """The periods between decisions. By default those in a week, and at least 1."""
     max_weight: float | None = None
-    """The most in one asset, long or short, at a trade."""
+    """The largest weight in one asset, long or short, at a trade."""
     short: bool = False
     """Allow short positions."""
     max_leverage: float = 1.0
-    """The most exposure: longs and shorts together, over wealth."""
+    """The largest gross exposure: long plus short positions, as a fraction of wealth."""
     min_exposure: float | None = None
-    """The least. By default 0.5, or 0 under a volatility target."""
+    """The smallest gross exposure. By default 0.5, or 0 under a volatility target."""
     volatility_target: float | None = None
-    """A year. It sets the exposure, from the last quarter's volatility of the chosen weights."""
+    """The annualised volatility to scale the exposure to, measured over the last quarter."""
     cash_rate: float = 0.0
-    """A year, earned on cash and paid on loans."""
+    """The annual interest rate, earned on cash and paid on loans."""
     borrow_bps: float = 50.0
-    """A year, paid on short positions."""
+    """The annual fee on short positions, in basis points."""
     periods_per_year: float | None = None
-    """Takes all periods to be of one length. By default the dates decide."""
+    """If given, all periods count as equally long. By default it is inferred from the dates."""
     delisting_return: float = 0.0
-    """Earned from the last price, when a position is closed because its prices have stopped."""
+    """The return, from its last price, of a position that is closed because its prices stopped."""
 
     def __post_init__(self) -> None:
         if self.short not in (True, False):
@@ -74,6 +74,7 @@ class TradingTerms:
 
     @property
     def least_exposure(self) -> float:
+        """The value of `min_exposure`, with its default resolved."""
         if self.min_exposure is not None:
             return self.min_exposure
         return 0.0 if self.volatility_target else 0.5 * min(self.max_leverage, 1)

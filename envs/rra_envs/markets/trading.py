@@ -1,4 +1,4 @@
-"""What the environments on a table of prices share: an order a step, which a `Market` fills."""
+"""The base of the environments on a table of prices: each step's order is filled by a `Market`."""
 
 from abc import abstractmethod
 
@@ -10,10 +10,11 @@ from rra_envs.markets.market import Market
 
 
 class Trading(Simulation):
-    """A step runs from one decision to the next. Its reward is the return over cash, after costs.
+    """A step runs from one decision to the next. Its reward is the excess return, after costs.
 
-    `info` has the `weights` that were ordered, and the `turnover` and `cost` as shares of wealth.
-    An episode starts in cash, at a random date from row `first` on, and ends early only in ruin.
+    `info` has the ordered `weights`, and the `turnover` and `cost` as fractions of wealth. An
+    episode starts in cash, at a random date from row `first` on, and terminates only if all wealth
+    is lost.
     """
 
     time_limit: int
@@ -33,21 +34,22 @@ class Trading(Simulation):
         most = (market.dates - 1 - first) // market.rebalance
         self.time_limit = int(min(episode_length or most, most))
         self.delay, self._due_after = divmod(market.terms.lag, market.rebalance)
-        """The steps that end before an order is filled."""
+        """The whole steps, and the further periods, that pass before an order is filled."""
 
     @abstractmethod
     def orders(self, state: State, actions: Array) -> Array:
-        """The weights [lane, asset] that the actions ask for."""
+        """Returns the target weights [env, asset] that the actions ask for."""
 
     def state_at(self, dates: Array, steps: int) -> State:
+        """Returns the state of episodes that start in cash on these rows and last `steps`."""
         last = np.minimum(dates + steps * self.market.rebalance, self.market.dates - 1)
-        return self.market.open_books(dates, self.delay + 2) | {"last_date": last}
+        return self.market.cash_portfolios(dates, self.delay + 2) | {"last_date": last}
 
-    def begin(self, count: int, random: np.random.Generator) -> State:
+    def initial_state(self, count: int, random: np.random.Generator) -> State:
         latest = self.market.dates - self.time_limit * self.market.rebalance
         return self.state_at(random.integers(self._first, latest, size=count), self.time_limit)
 
-    def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
+    def transition(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
         weights, periods = self.orders(state, actions), self.market.rebalance
         state["orders"] = np.concatenate([weights[:, None], state["orders"][:, :-1]], axis=1)
         totals, _ = self.market.hold(state, periods, self._due_after)

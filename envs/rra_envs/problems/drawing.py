@@ -1,4 +1,4 @@
-"""Just enough to render the environments without a window system."""
+"""Renders the environments as arrays, without a window system."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _LOW, _HIGH = np.array([40, 55, 100]), np.array([250, 235, 170])
 
 
 def shaded(values: Array, pixels: int = 1) -> Array:
-    """An RGB image, dark where the values are low, with `pixels` a side for each."""
+    """Returns an RGB heat map, dark where the values are low. Each is a square `pixels` wide."""
     share = (values - values.min()) / (np.ptp(values) or 1)
     colours = (_LOW + share[..., None] * (_HIGH - _LOW)).astype(np.uint8)
     return np.asarray(colours.repeat(pixels, axis=0).repeat(pixels, axis=1))

@@ -25,7 +25,7 @@ def _outcome(row: int, column: int, move: tuple[int, int]) -> tuple[float, int, 
 
 
 class Grid(Tabular):
-    """From the top left to the bottom right. The reward is that of the cell entered."""
+    """A 3 x 4 grid world, from top left to bottom right. The reward is that of the cell entered."""
 
     id = "rra/Grid-v0"
 

@@ -16,7 +16,7 @@ def _terminal(state: int, actions: int) -> list[list[tuple[float, int, float, bo
 
 
 class Cycle(Tabular):
-    """Three states. Under `dsum(gamma)` it is best to go round for ever, at a total of -inf."""
+    """A three-state MDP whose best policy under `dsum(gamma)` cycles for ever, totalling -inf."""
 
     id = "rra/Cycle-v0"
 
@@ -54,14 +54,14 @@ class _TenStates(Tabular):
 
     @abstractmethod
     def _may_end(self, random: np.random.Generator) -> Array:
-        """[state, action]"""
+        """Returns booleans [state, action] for the pairs that can lead to the terminal state."""
 
     def arguments(self) -> dict[str, Any]:
         return {"instance": self._instance}
 
 
 class PositiveMDP(_TenStates):
-    """In each state, one action is safe. The others may end the episode, for a tempting reward."""
+    """In each state one action never ends the episode. The others may, with a reward of 20."""
 
     id, _sign = "rra/PositiveMDP-v0", 1
 
@@ -70,7 +70,7 @@ class PositiveMDP(_TenStates):
 
 
 class NegativeMDP(_TenStates):
-    """Only one action in one state may end the episode, at a cost that a discount puts off."""
+    """Only one action in one state may end the episode, at a cost that discounting postpones."""
 
     id, _sign = "rra/NegativeMDP-v0", -1
 

@@ -24,10 +24,10 @@ def _listed(entries: Any, what: str) -> list[Any]:
 
 
 class Table:
-    """`P[state][action] = [(probability, next state, reward, terminated), ...]`.
+    """Holds `P[state][action] = [(probability, next state, reward, terminated), ...]` as arrays.
 
     The outcomes of the pair `state * actions + action` are the rows from `first[pair]` up to
-    `first[pair + 1]`. `start` is a state, or a probability for each.
+    `first[pair + 1]`. `start` is the initial state, or a probability for each state.
     """
 
     def __init__(self, P: Any, start: Any = 0) -> None:
@@ -85,7 +85,7 @@ class Table:
 
 
 def table_of(table_or_env: Any, start: Any = None) -> tuple[Table, int | None]:
-    """From `P`, an environment that has one, or its id. With it comes any time limit."""
+    """Returns the table and any time limit, from `P`, an environment that has a `P`, or its id."""
     env = gymnasium.make(table_or_env) if isinstance(table_or_env, str) else table_or_env
     if callable(env) or isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError(f"give a table, a single environment or its id, not {env!r}")

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from rra_envs.base.simulation import Array, Outcome, Simulation, State, batched_entry_point, none_of
+from rra_envs.base.simulation import (
+    Array,
+    Outcome,
+    Simulation,
+    State,
+    all_false,
+    batched_entry_point,
+)
 from rra_envs.problems.drawing import shaded, with_agent
 from rra_envs.problems.table import Table
 
@@ -13,7 +20,10 @@ _CELL = 48
 
 
 class Tabular(Simulation):
-    """`P[state][action] = [(probability, next state, reward, terminated), ...]`, from `start`."""
+    """The MDP `P[state][action] = [(probability, next state, reward, terminated), ...]`.
+
+    `start` is the initial state, or a probability for each state.
+    """
 
     id = "rra/Tabular-v0"
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
@@ -32,23 +42,23 @@ class Tabular(Simulation):
     def arguments(self) -> dict[str, Any]:
         return {"P": self.P, "start": self.initial_state_distrib.tolist()}
 
-    def begin(self, count: int, random: np.random.Generator) -> State:
+    def initial_state(self, count: int, random: np.random.Generator) -> State:
         edges = np.cumsum(self.initial_state_distrib)
         return {"state": edges.searchsorted(random.random(count) * edges[-1], "right")}
 
     def observe(self, state: State) -> Array:
         return state["state"].copy()
 
-    def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
+    def transition(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
         table = self._table
         pair = state["state"] * table.actions + actions.astype(int)
         drawn = self._edges.searchsorted(pair + random.random(len(pair)), "right")
         drawn = np.minimum(np.maximum(drawn, table.first[pair]), table.first[pair + 1] - 1)
         state["state"] = table.next[drawn]
-        return table.reward[drawn], table.terminated[drawn], none_of(pair), {}
+        return table.reward[drawn], table.terminated[drawn], all_false(pair), {}
 
     def _cells(self) -> Array:
-        """A number to show for each state, laid out in rows."""
+        """Returns the number to render for each state, laid out as [row, column]."""
         return np.arange(self._table.states)[None]
 
     def render(self) -> Any:

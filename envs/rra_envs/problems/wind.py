@@ -10,9 +10,9 @@ from rra_envs.base.simulation import (
     Outcome,
     Simulation,
     State,
+    all_false,
     batched_entry_point,
-    none_of,
-    within,
+    clip_symmetric,
 )
 from rra_envs.problems.drawing import shaded, with_agent
 
@@ -39,18 +39,18 @@ class Wind(Simulation):
         self.observation_space = Box(-EDGE, EDGE, (2,), np.float32)
         self.action_space = Box(-1.0, 1.0, (2,), np.float32)
 
-    def begin(self, count: int, random: np.random.Generator) -> State:
+    def initial_state(self, count: int, random: np.random.Generator) -> State:
         return {"position": np.tile(START, (count, 1))}
 
     def observe(self, state: State) -> Array:
         return state["position"].astype(np.float32)
 
-    def advance(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
-        position = state["position"].view(complex)  # on which a turn is a product
+    def transition(self, state: State, actions: Array, random: np.random.Generator) -> Outcome:
+        position = state["position"].view(complex)  # so that a rotation is a product
         distance = np.abs(position)
         blown = (position * (0.1 * (distance + 1e-6) ** -3.0 + (1 + 0.3j))).view(float)
-        state["position"] = within(blown + 0.5 * within(actions, 1.0), EDGE)
-        return _reward(distance[:, 0]), none_of(position), none_of(position), {}
+        state["position"] = clip_symmetric(blown + 0.5 * clip_symmetric(actions, 1.0), EDGE)
+        return _reward(distance[:, 0]), all_false(position), all_false(position), {}
 
     def render(self) -> Any:
         if self.render_mode is None:

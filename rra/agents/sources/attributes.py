@@ -1,4 +1,7 @@
-"""Reads and writes the numbers that an environment's layers hold, at any depth, by their paths."""
+"""Reads and writes, by path, the numeric attributes of an environment and its wrappers.
+
+A layer is the environment itself or one of its wrappers.
+"""
 
 import copy
 import sys
@@ -17,11 +20,11 @@ from rra.agents.sources.references import closure_of
 from rra_envs.base.limits import every_layer
 
 Path = tuple[str | int, ...]
-"""A layer's class, how many of that class come before it, and then attributes or keys."""
+"""A layer's class name, its index among the layers of that class, and then attributes or keys."""
 Layers = dict[Path, Any]
-"""By the first two entries of a path."""
+"""The layers of an environment, keyed by the first two entries of a `Path`."""
 
-_DEEPEST, _WIDEST = 5, 256
+_MAX_DEPTH, _MAX_ITEMS = 5, 256
 _OPAQUE = gymnasium.Env, VectorEnv, gymnasium.Space, type, ModuleType, Enum
 
 
@@ -47,8 +50,9 @@ def is_numeric(value: Any) -> bool:
 
 
 def parts_of(holder: Any) -> dict[Any, Any]:
+    """Returns an object's children by key: its items, attributes or captured variables."""
     if isinstance(holder, list | tuple | dict):
-        if len(holder) > _WIDEST:
+        if len(holder) > _MAX_ITEMS:
             return {}
         return holder if isinstance(holder, dict) else dict(enumerate(holder))
     if isinstance(holder, FunctionType | MethodType):
@@ -63,9 +67,10 @@ def parts_of(holder: Any) -> dict[Any, Any]:
 
 
 def numeric_attributes(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yields the path and value of each number, array, tensor or numeric table within `value`."""
     if is_numeric(value):
         yield path, value
-    elif len(path) <= _DEEPEST and not isinstance(value, _OPAQUE) and not is_table(value):
+    elif len(path) <= _MAX_DEPTH and not isinstance(value, _OPAQUE) and not is_table(value):
         for key, part in parts_of(value).items():
             yield from numeric_attributes(part, (*path, key)) if type(key) in (str, int) else ()
 
@@ -74,13 +79,13 @@ def as_array(value: Any) -> Any:
     return value.detach().double().cpu().numpy() if isinstance(value, Tensor) else np.asarray(value)
 
 
-def are_equal(ours: Any, theirs: Any) -> bool:
-    both = is_numeric(ours) and is_numeric(theirs)
-    return both and np.array_equal(as_array(ours), as_array(theirs), equal_nan=True)
+def are_equal(one: Any, other: Any) -> bool:
+    both = is_numeric(one) and is_numeric(other)
+    return both and np.array_equal(as_array(one), as_array(other), equal_nan=True)
 
 
 def holder_of(layers: Layers, path: Path) -> Any:
-    """What holds the path's last entry. None if there is no such place."""
+    """Returns the object that holds the path's last entry, or None if the path does not exist."""
     holder = layers.get(path[:2])
     for key in path[2:-1]:
         holder = parts_of(holder).get(key)
@@ -88,7 +93,7 @@ def holder_of(layers: Layers, path: Path) -> Any:
 
 
 def assign(layers: Layers, path: Path, value: Any) -> None:
-    """A copy of the value, if there is such a place and it holds something else."""
+    """Sets the path to a copy of the value, unless it does not exist or already has that value."""
     holder, key = holder_of(layers, path), path[-1]
     if holder is None or are_equal(old := parts_of(holder).get(key), value):
         return

@@ -1,7 +1,7 @@
-"""Independent copies of an environment that the user has built, and perhaps changed.
+"""Makes independent copies of an environment that the user has built, and perhaps changed.
 
-`copy.deepcopy` alone is not enough. It shares functions, so that a copy's lambda would go on
-reading the original, and it parts an array from its views.
+`copy.deepcopy` alone is not enough. It shares functions, so a copy's lambda would go on reading the
+original, and it separates an array from its views.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ from rra_envs.base.limits import every_layer
 Memo = dict[int, Any]
 
 _HANDLES = Connection, BaseProcess, Popen, *weakref.ProxyTypes  # which copy wrongly, and silently
-_TRIAL_STEPS = 8
+_ROLLOUT_STEPS = 8
 
 
 def _deep_copy(env: Any, memo: Memo) -> Any:
@@ -50,79 +50,83 @@ def _deep_copy(env: Any, memo: Memo) -> Any:
     return duplicate
 
 
-def _root(array: Any) -> Any:
-    """The array whose memory this one views, or else itself."""
-    return _root(array.base) if isinstance(array.base, np.ndarray) else array
+def _base_array(array: Any) -> Any:
+    """Returns the array whose memory this one views, or the array itself."""
+    return _base_array(array.base) if isinstance(array.base, np.ndarray) else array
 
 
 class _Copier:
-    """Makes one copy. All that leads back to the original's own objects is copied too."""
+    """Makes one copy, including every function that refers to the original's objects."""
 
     def __init__(self, env: Any) -> None:
         if any(issubclass(type(each), _HANDLES) for each in reachable(env)):
             raise ValueError("it holds a connection, a process or a proxy")
-        self._trial: Memo = {}  # it also keeps those objects alive, and so their ids their own
-        _deep_copy(env, self._trial)
+        # A trial copy lists the original's objects. The memo keeps them alive, so no id is reused.
+        self._trial_memo: Memo = {}
+        _deep_copy(env, self._trial_memo)
         self._env, self._memo = env, Memo()
 
-    def _leads_back(self, thing: Any) -> bool:
-        return any(id(each) in self._trial for each in reachable(thing))
+    def _refers_to_original(self, thing: Any) -> bool:
+        return any(id(each) in self._trial_memo for each in reachable(thing))
 
-    def _own(self, thing: Any) -> Any:
-        return copy.deepcopy(thing, self._memo) if self._leads_back(thing) else thing
+    def _copy_if_needed(self, thing: Any) -> Any:
+        return copy.deepcopy(thing, self._memo) if self._refers_to_original(thing) else thing
 
     def make(self) -> Any:
         things = list(reachable(self._env))
-        self._keep_views([x for x in things if type(x) is np.ndarray and id(x) in self._trial])
-        functions = [x for x in things if isinstance(x, FunctionType) and self._leads_back(x)]
+        self._keep_views([x for x in things if type(x) is np.ndarray and id(x) in self._trial_memo])
+        functions = [
+            x for x in things if isinstance(x, FunctionType) and self._refers_to_original(x)
+        ]
         for each in functions:  # empty at first, since they and the environment hold each other
             cells = tuple(CellType() for _ in each.__closure__ or ())
             blank = FunctionType(each.__code__, Globals(each.__globals__), closure=cells)
             self._memo[id(each)] = blank
         duplicate = _deep_copy(self._env, self._memo)
         for each in functions:
-            self._fill(self._memo[id(each)], each)
-        if self._is_tied(duplicate):
+            self._fill_function(self._memo[id(each)], each)
+        if self._still_refers_to_original(duplicate):
             raise ValueError("the copy still refers to the original")
         return duplicate
 
     def _keep_views(self, arrays: list[Any]) -> None:
-        for view in (x for x in arrays if _root(x) is not x and _root(x).flags.forc):
-            root = _root(view)
-            if sum(_root(each) is root for each in arrays) > 1 and not root.dtype.hasobject:
+        """Makes arrays that share memory in the original share it in the copy too."""
+        for view in (x for x in arrays if _base_array(x) is not x and _base_array(x).flags.forc):
+            root = _base_array(view)
+            if sum(_base_array(each) is root for each in arrays) > 1 and not root.dtype.hasobject:
                 memory = copy.deepcopy(root, self._memo).ravel("K")
                 offset = view.ctypes.data - root.ctypes.data
                 self._memo[id(view)] = np.ndarray(
                     view.shape, view.dtype, memory.data, offset, view.strides
                 )
 
-    def _fill(self, blank: Any, function: FunctionType) -> None:
+    def _fill_function(self, blank: Any, function: FunctionType) -> None:
         captured, closure = closure_of(function), list(blank.__closure__ or ())
         for name, cell in zip(function.__code__.co_freevars, closure, strict=True):
             if name in captured:
-                cell.cell_contents = self._own(captured[name])
+                cell.cell_contents = self._copy_if_needed(captured[name])
         for name, value in ({} if is_from_library(function) else globals_of(function)).items():
-            if self._leads_back(value):
-                blank.__globals__[name] = self._own(value)
-        blank.__defaults__ = self._own(function.__defaults__)
-        blank.__kwdefaults__ = self._own(function.__kwdefaults__)
+            if self._refers_to_original(value):
+                blank.__globals__[name] = self._copy_if_needed(value)
+        blank.__defaults__ = self._copy_if_needed(function.__defaults__)
+        blank.__kwdefaults__ = self._copy_if_needed(function.__kwdefaults__)
 
-    def _is_tied(self, duplicate: Any) -> bool:
-        """By what cannot be redirected: a method, a weak reference, or a view into an engine."""
+    def _still_refers_to_original(self, duplicate: Any) -> bool:
+        """Detects what cannot be redirected: methods, weak references and views into an engine."""
         layers = {id(x): x for x in every_layer(self._env)}
         things = list(reachable(duplicate))
         classes = {base for x in things for base in type(x).__mro__ if not is_from_library(base)}
         methods = [list(vars(each).values()) for each in classes]
         return (
             any(id(x) in layers for x in (*things, *reachable(methods)))
-            or any(id(x) in self._trial for x in _hidden_owners(things))
+            or any(id(x) in self._trial_memo for x in _hidden_owners(things))
             or any(_views_an_engine(x) for each in layers.values() for x in vars(each).values())
         )
 
 
 def _hidden_owners(things: list[Any]) -> Iterator[Any]:
     for each in things:
-        if isinstance(each, weakref.ref) and not is_from_library(type(each())):  # as pandas keeps
+        if isinstance(each, weakref.ref) and not is_from_library(type(each())):  # pandas has some
             yield each()
         elif isinstance(each, BuiltinMethodType):
             yield each.__self__
@@ -132,12 +136,12 @@ def _views_an_engine(value: Any) -> bool:
     if type(value) is not np.ndarray or not value.flags.writeable:
         return False
     return not isinstance(
-        _root(value).base, bytes | bytearray | memoryview | mmap.mmap | torch.Tensor | None
+        _base_array(value).base, bytes | bytearray | memoryview | mmap.mmap | torch.Tensor | None
     )
 
 
 def copy_of(env: Any) -> Any | None:
-    """None if no independent copy can be made, as when the environment holds a socket."""
+    """Returns an independent copy, or None if there can be none, as when it holds a socket."""
     try:
         return _Copier(env).make()
     except Exception:
@@ -155,40 +159,42 @@ def _global_random_state_kept() -> Iterator[None]:
         random.setstate(pythons)
 
 
-def _trial(env: Any, seed: int) -> Iterator[Any]:
-    """The start of an episode of random actions, step by step."""
+def _random_rollout(env: Any, seed: int) -> Iterator[Any]:
+    """Yields the first observation and then the first few steps of an episode of random actions."""
     actions = copy.deepcopy(env.action_space)
     actions.seed(seed)
     yield stepping.reset(env, seed)
-    for _ in range(_TRIAL_STEPS):
+    for _ in range(_ROLLOUT_STEPS):
         yield (step := stepping.step(env, actions.sample()))
         if any(step[2:]):
             return
 
 
 def copies_interfere(env: Any) -> bool:
-    """Whether a copy plays otherwise while another plays beside it.
+    """Returns whether a copy's trajectory changes when another copy is stepped alongside it.
 
-    They then share what no copying can part: a class's attribute, or one simulator behind a handle.
+    If so, they share state that copying cannot separate: a class attribute, or one simulator behind
+    a handle.
     """
     if not isinstance(env, gymnasium.Env) or type(env.unwrapped).__module__.startswith(
         "gymnasium."
     ):
         return False
 
-    def played(beside: Iterator[Any]) -> bytes:
+    def trajectory(concurrent: Iterator[Any]) -> bytes:
         with _global_random_state_kept():
             steps = []
-            for step in _trial(copies.pop(), 0):
+            for step in _random_rollout(copies.pop(), 0):
                 steps.append(step)
                 with _global_random_state_kept():
-                    next(beside, None)
+                    next(concurrent, None)
         return pickle.dumps(steps)  # never loaded
 
     copies = [copy_of(env) for _ in range(4)]
-    other = _trial(copies.pop(), 1)  # none is closed, which might end what the original uses
+    # No copy is closed, since that might end something that the original uses.
+    other = _random_rollout(copies.pop(), 1)
     try:
-        alone = played(iter(()))
-        return played(iter(())) == alone != played(other)
-    except Exception:  # training will meet it too, and say where
+        alone = trajectory(iter(()))
+        return trajectory(iter(())) == alone != trajectory(other)
+    except Exception:  # training will hit the same error, and report it
         return False

@@ -1,4 +1,4 @@
-"""A source that holds its environments, and keeps their wrappers' state in step."""
+"""A source that holds running environments, and keeps their wrappers' state synchronised."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -15,24 +15,24 @@ from rra.agents.sources.later_changes import LaterChanges
 from rra.agents.sources.seeding import EVALUATION, TRAINING, reseed
 from rra.agents.sources.source import EnvSource
 from rra.agents.sources.wrapper_state import State
-from rra_envs.base.limits import every_layer, rules_of, time_limit_of
+from rra_envs.base.limits import every_layer, innermost_env, time_limit_of
 from rra_envs.base.simulation import Simulation
 
 Factory = Callable[[], Any]
 
 
 class LiveSource(EnvSource):
-    """Holds the training environments, and makes more: by the factory if there is one."""
+    """Holds the training environments, and makes more by the factory or by copying."""
 
-    _native: Callable[[int], Any] | None = None
-    """Makes the environment's batched form."""
+    _native_vec_env: Callable[[int], Any] | None = None
+    """Makes the environment's native vector form, given the number of environments."""
     _changes: LaterChanges | None = None
-    _lent = False
-    """Whether an evaluation has the training environment, or was cut off while it had."""
+    _in_evaluation = False
+    """Whether an evaluation is using the training environment, or was interrupted while it was."""
 
     def __init__(self, env: Any, single: Any, factory: Factory | None, *spaces: Space[Any]):
-        """`single` is a single environment, or a vector one that has none to show."""
-        inner, spec = rules_of(single), single.unwrapped.spec
+        """`single` is one of `env`'s sub-environments if it exposes any, or else `env` itself."""
+        inner, spec = innermost_env(single), single.unwrapped.spec
         name = inner.id if isinstance(inner, Simulation) else spec and spec.id
         observations, actions = (list(leaves_of(space)) for space in spaces)
         super().__init__(name, observations, actions, time_limit_of(single))
@@ -43,16 +43,22 @@ class LiveSource(EnvSource):
 
     def __deepcopy__(self, _: Any) -> "LiveSource":
         """A copy has training environments of its own, where they can be made."""
-        twin = copy.copy(self)
-        twin._learned, twin._evaluated, twin._changes = self.wrapper_state(), [], None
-        twin._envs, twin._given = ([], None) if not self.shared else (self._envs[:], self._envs[0])
-        return twin
+        duplicate = copy.copy(self)
+        duplicate._learned, duplicate._evaluated, duplicate._changes = (
+            self.wrapper_state(),
+            [],
+            None,
+        )
+        duplicate._envs, duplicate._given = (
+            ([], None) if not self.shared else (self._envs[:], self._envs[0])
+        )
+        return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_batch": ExitStack(), "_changes": None}
 
     def _use_as_instance(self) -> None:
-        """With no factory, more are copied from the environment as it is now."""
+        """Drops the factory. Further environments are copies of this one, as it is now."""
         self._given, self._factory = self._envs[0], None
         self._template = copy_of(self._given)
         if self._template is not None and copies_interfere(self._template):
@@ -71,31 +77,31 @@ class LiveSource(EnvSource):
         return named_layers(env)
 
     @contextmanager
-    def _changing(self, env: Any) -> Iterator[Layers]:
+    def _writable_layers(self, env: Any) -> Iterator[Layers]:
         yield self._layers(env)
 
     def _write(self, env: Any, state: State) -> None:
         if state:
-            with self._changing(env) as layers:
+            with self._writable_layers(env) as layers:
                 wrapper_state.write(layers, state)
 
-    def _note_initial_state(self) -> None:
+    def _record_initial_state(self) -> None:
         self._initial = wrapper_state.read(self._layers(self._envs[0]))
         self._changes = LaterChanges(self._envs[0])
 
     def before_users_code(self) -> None:
         if self._changes:
-            self._changes.skip()
+            self._changes.ignore_changes()
 
     def after_users_code(self) -> None:
-        for path, value in self._changes.found().items() if self._changes else ():
+        for path, value in self._changes.new_changes().items() if self._changes else ():
             if path in self._initial:
-                self._initial[path] = copy.copy(value)  # so it is no part of what is learned
+                self._initial[path] = copy.copy(value)  # so it does not count as learned
             for env in [self._template, *self._envs[1:]] if self._template else ():
                 assign(named_layers(env), path, value)
 
     def wrapper_state(self) -> State:
-        if not self._envs or self._lent:
+        if not self._envs or self._in_evaluation:
             return self._learned
         self.after_users_code()
         return wrapper_state.changed(self._layers(self._envs[0]), self._initial)
@@ -103,7 +109,7 @@ class LiveSource(EnvSource):
     def load_wrapper_state(self, state: State) -> None:
         if not state:
             return
-        layers = self._layers(self._training(1)[0])
+        layers = self._layers(self._training_envs(1)[0])
         saved, here = (
             {x[:2] for x in each if str(x[0]).startswith("Normalize")} for each in (state, layers)
         )
@@ -111,19 +117,19 @@ class LiveSource(EnvSource):
             raise ValueError(
                 f"the agent was trained under {names[0]}, which this environment lacks"
             )
-        for name, number in here - saved:  # a further member of a vector environment
-            firsts = {path: x for path, x in state.items() if path[:2] == (name, 0)}
-            state = state | {(name, number, *path[2:]): x for path, x in firsts.items()}
+        for name, number in here - saved:  # a further sub-environment of a vector one
+            first_state = {path: x for path, x in state.items() if path[:2] == (name, 0)}
+            state = state | {(name, number, *path[2:]): x for path, x in first_state.items()}
         self._learned = state
         for env in self._envs:
             self._write(env, state)
         self.before_users_code()
 
-    def _training(self, count: int) -> list[Any]:
-        """So many training environments. A new one's wrappers start where the first one's are."""
-        if self._lent:
+    def _training_envs(self, count: int) -> list[Any]:
+        """Returns `count` training environments. New ones get the first one's wrapper state."""
+        if self._in_evaluation:
             self._write(self._envs[0], self._learned)
-            self._lent = False
+            self._in_evaluation = False
             self.before_users_code()
         state = self.wrapper_state() if len(self._envs) < count else {}
         while len(self._envs) < count:
@@ -133,9 +139,9 @@ class LiveSource(EnvSource):
         return self._envs[:count]
 
     @contextmanager
-    def _fresh(self, seed: int) -> Iterator[Any]:
-        """Whatever an evaluation does to it, training goes on with its wrappers as they were."""
-        first = self._training(1)[0]
+    def _evaluation_env(self, seed: int) -> Iterator[Any]:
+        """Yields an environment to evaluate on, and leaves the training wrappers as they were."""
+        first = self._training_envs(1)[0]
         self._learned, before = self.wrapper_state(), wrapper_state.read(self._layers(first))
         env = first if self.shared else self._make(EVALUATION, seed)
         if not self.shared and not _bases(env).isdisjoint(_bases(first)):
@@ -144,13 +150,13 @@ class LiveSource(EnvSource):
         with ExitStack() as stack:
             stack.callback(self.before_users_code)
             if self.shared:
-                self._lent = True
+                self._in_evaluation = True
                 self._write(first, self._initial)
             else:
                 stack.callback(self._write, first, before)  # a normaliser may serve them all
                 is_harmless = self._factory or not _has_own_close(env)
                 stack.callback(env.close) if is_harmless else self._evaluated.append(env)
-            with self._changing(env) as layers:
+            with self._writable_layers(env) as layers:
                 for each in layers.values():
                     if getattr(each, "update_running_mean", False):
                         stack.callback(setattr, each, "update_running_mean", True)
@@ -158,7 +164,7 @@ class LiveSource(EnvSource):
             yield env
             if self.shared:
                 self._write(first, before)
-                self._lent = False
+                self._in_evaluation = False
 
     def close(self) -> None:
         self._learned, made = self.wrapper_state(), [x for x in self._envs if x is not self._given]

@@ -15,7 +15,7 @@ _PLAIN = {int, float, complex, bool, str, bytes, type(None)}
 
 
 class Globals(dict[str, Any]):
-    """A copied function's own values of some global variables. The others stay the module's."""
+    """A copied function's globals: its own values for some names, and the module's for the rest."""
 
     def __init__(self, module: dict[str, Any]) -> None:
         super().__init__({x: module[x] for x in ("__name__", "__builtins__") if x in module})
@@ -26,14 +26,14 @@ class Globals(dict[str, Any]):
 
 
 def is_from_library(thing: Any) -> bool:
-    """Whether a function or class is Python's own, or an installed package's."""
+    """Returns whether a function or class is from the standard library or an installed package."""
     name = getattr(thing, "__module__", None) or "__main__"
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     return name in sys.builtin_module_names or file.startswith(_LIBRARIES)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """The code, and that of each lambda and comprehension in it."""
+    """Yields the code object, and those of the lambdas and comprehensions within it."""
     yield code
     for each in code.co_consts:
         yield from nested_code(each) if isinstance(each, CodeType) else ()
@@ -46,7 +46,7 @@ def _global_names(code: CodeType) -> frozenset[str]:
 
 
 def globals_of(function: FunctionType) -> dict[str, Any]:
-    """The global variables that it reads."""
+    """Returns the global variables that the function reads, by name."""
     found = {}
     for name in sorted(_global_names(function.__code__)):
         with contextlib.suppress(KeyError):  # a built-in
@@ -55,7 +55,7 @@ def globals_of(function: FunctionType) -> dict[str, Any]:
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
-    """The variables of enclosing functions that it reads."""
+    """Returns the variables that the function captures from enclosing functions, by name."""
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not yet assigned
@@ -74,7 +74,10 @@ def _referents(thing: Any) -> list[Any]:
 
 
 def reachable(root: Any, widest: float = float("inf")) -> Iterator[Any]:
-    """Each object once, the root first. It does not look into one of more than `widest` parts."""
+    """Yields each object that `root` refers to, directly or not, once and starting with `root`.
+
+    It does not look inside an object that has more than `widest` referents.
+    """
     seen, pending = {id(root): root}, [root]
     while pending:
         yield (thing := pending.pop())

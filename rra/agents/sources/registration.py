@@ -1,4 +1,4 @@
-"""Whether an environment can be built again from its Gymnasium id, and with what arguments."""
+"""Decides whether an environment can be rebuilt from its Gymnasium id, and with what arguments."""
 
 import copy
 import json
@@ -10,43 +10,52 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-_PHYSICS = "gymnasium.envs.box2d", "gymnasium.envs.mujoco"  # whose steps repay a message
+# Only these take long enough over a step to repay the messages to a worker process.
+_PHYSICS = "gymnasium.envs.box2d", "gymnasium.envs.mujoco"
 
 
 def is_as_registered(env: gymnasium.Env[Any, Any]) -> bool:
-    """Whether `gymnasium.make(env.spec)` would give this environment again."""
+    """Returns whether `gymnasium.make(env.spec)` would give this environment again."""
     spec = env.spec
     if spec is None or spec.additional_wrappers or spec.id not in gymnasium.registry:
         return False
     with gymnasium.make(spec) as fresh:
-        ours, theirs = dict(vars(env.unwrapped)), dict(vars(fresh.unwrapped))
-    names = ours.keys() - {"spec", "_np_random", "_np_random_seed"}
-    return names <= theirs.keys() and all(_is_same_attribute(ours[x], theirs[x]) for x in names)
+        actual, expected = dict(vars(env.unwrapped)), dict(vars(fresh.unwrapped))
+    names = actual.keys() - {"spec", "_np_random", "_np_random_seed"}
+    return names <= expected.keys() and all(
+        _is_same_attribute(actual[x], expected[x]) for x in names
+    )
 
 
-def _is_same_argument(ours: Any, theirs: Any) -> bool:
-    """Of values of any kind, such as arrays and tables. False if they cannot be compared."""
+def _is_same_argument(actual: Any, expected: Any) -> bool:
+    """Compares arguments of any type, even arrays. If pickling fails, they count as different."""
     try:
-        return bool(ours is theirs or _pickled(ours) == _pickled(theirs))
+        return bool(actual is expected or _pickled(actual) == _pickled(expected))
     except Exception:
         return False
 
 
 def _pickled(value: Any) -> bytes:
-    return pickle.dumps(copy.deepcopy(value))  # never loaded; a copy has no quirks of layout
+    return pickle.dumps(copy.deepcopy(value))  # never loaded; copying normalises the layout
 
 
-def _is_same_attribute(ours: Any, theirs: Any) -> bool:
-    if isinstance(ours, gymnasium.Space):
-        return bool(ours == theirs)
+def _is_same_attribute(actual: Any, expected: Any) -> bool:
+    """Compares the attributes of two instances.
+
+    Two engine handles of one type cannot be pickled or compared, and count as the same.
+    """
+    if isinstance(actual, gymnasium.Space):
+        return bool(actual == expected)
     try:
-        return bool(ours is theirs or pickle.dumps(ours) == pickle.dumps(theirs))  # never loaded
+        return bool(
+            actual is expected or pickle.dumps(actual) == pickle.dumps(expected)
+        )  # never loaded
     except Exception:  # a handle into a physics engine, or a function put in a method's place
-        return type(ours) is type(theirs) and not callable(ours)
+        return type(actual) is type(expected) and not callable(actual)
 
 
 def worker_recipe(spec: EnvSpec, limit: int | None) -> dict[str, Any] | None:
-    """The `EnvSpec` for another process, if the environment is Gymnasium's own physics."""
+    """Returns the `EnvSpec` fields for a worker process, for Box2D or MuJoCo, or else None."""
     if os.name != "posix" or not sys.executable or getattr(sys, "frozen", False):
         return None
     plain = _fits_json(spec.kwargs) and not spec.kwargs.get("render_mode")
@@ -68,7 +77,7 @@ def _fits_json(value: Any) -> bool:
 
 
 def saved_arguments(spec: EnvSpec) -> dict[str, Any] | None:
-    """Those that JSON can hold. None unless all the others come with the id's registration."""
+    """Returns the arguments that JSON can hold, or None unless the rest are the id's defaults."""
     registered = getattr(gymnasium.registry.get(spec.id), "kwargs", {})
     kept = {name: x for name, x in spec.kwargs.items() if _fits_json(x)}
     others = spec.kwargs.keys() - kept.keys()

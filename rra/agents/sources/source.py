@@ -16,20 +16,23 @@ _DESCRIBED = "id", "observation_parts", "action_parts", "time_limit", "arguments
 
 @dataclass
 class EnvSource:
-    """Enough to act. Its subclasses, in `live` and `sources`, can also run the environment."""
+    """The spaces and time limit of an environment, which are enough to act.
+
+    Its subclasses, in `live` and `kinds`, can also run the environment.
+    """
 
     id: str | None
     observation_parts: list[Part]
     action_parts: list[Part]
     time_limit: int | None
     arguments: dict[str, Any] | None = None
-    """What `gymnasium.make(id)` needs to build it again, or None if that cannot be done."""
+    """The arguments with which `gymnasium.make(id)` rebuilds it, or None if it cannot."""
     limit_is_inferred: bool = field(default=False, init=False)
-    """Whether the environment was only seen to truncate its episodes there."""
+    """Whether `time_limit` was observed from truncated episodes, and not declared."""
     fixed_size: int | None = field(default=None, init=False)
-    """How many copies there must be, where the agent cannot choose."""
+    """The number of parallel environments, if the agent cannot choose it."""
     shared: bool = field(default=False, init=False)
-    """Whether an evaluation has to borrow the environments of the training."""
+    """Whether evaluation must use the training environments, since no others can be made."""
 
     def __post_init__(self) -> None:
         self.observations = ObservationEncoder(self.observation_parts)
@@ -37,10 +40,12 @@ class EnvSource:
         self._learned: State = {}
 
     def describe(self) -> dict[str, Any]:
+        """Returns the fields that are saved with an agent, for JSON."""
         return {name: x for name, x in asdict(self).items() if name in _DESCRIBED}
 
     @staticmethod
     def described(description: dict[str, Any]) -> "EnvSource":
+        """Rebuilds a source from the result of `describe`."""
         parts: dict[str, Any] = {
             x: [Part(**each) for each in description[x]]
             for x in ("observation_parts", "action_parts")
@@ -48,36 +53,37 @@ class EnvSource:
         return EnvSource(**description | parts)
 
     def without_environments(self) -> "EnvSource":
-        """All that acting needs."""
+        """Returns a source that has all that acting needs, and no running environments."""
         source = EnvSource.described(self.describe())
         source.actions = self.actions
         return source
 
     def wrapper_state(self) -> State:
-        """What the wrappers of the first training environment have learned."""
+        """Returns what the wrappers of the first training environment have learned."""
         return self._learned
 
     def load_wrapper_state(self, state: State) -> None:
         self._learned = state
 
     def before_users_code(self) -> None:
-        """What has changed in the environment until now was its own doing."""
+        """Marks all changes to the environment so far as its own, before the user's code runs."""
 
     def after_users_code(self) -> None:
-        """Takes over any setting that the user has changed in the environment since."""
+        """Applies any setting that the user has since changed to all the parallel environments."""
 
     def after_training(self) -> None:
-        """A call of `learn` has ended well."""
+        """Is called when `learn` has ended without an error."""
 
     def for_training(self, size: int, cores: int = 1) -> VecEnv:
+        """Returns `size` parallel environments, stepped on up to `cores` processes."""
         raise ValueError(
             "this agent's environment could not be saved: give it to rra.load(path, env=...)"
         )
 
     @contextmanager
     def for_evaluation(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
-        """A fresh environment if one can be had, which is closed afterwards."""
+        """Yields a fresh environment, if one can be made, and closes it afterwards."""
         yield self.for_training(episodes)
 
     def close(self) -> None:
-        """Closes the environments that were made for it. They are made again if needed."""
+        """Closes the environments that this source made. They are made again if needed."""

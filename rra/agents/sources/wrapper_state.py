@@ -1,7 +1,7 @@
-"""What an environment's wrappers learn in training, such as `NormalizeObservation`'s statistics.
+"""The state that wrappers learn in training, such as `NormalizeObservation`'s statistics.
 
 It is every number and array in their attributes that training has changed. Resumed training gets
-all of it back. An evaluation gets only what shapes the policy's input, and is otherwise fresh.
+all of it back. An evaluation gets only what affects the policy's input, and is otherwise fresh.
 """
 
 import copy
@@ -31,23 +31,26 @@ from rra_envs.base.limits import every_layer
 State = dict[Path, Any]
 
 _NOT_STATE = "env", "_saved_kwargs", "_cached_spec", "_metadata"
-_SHAPE_INPUT = (
+_AFFECT_POLICY_INPUT = (
     *(gymnasium.ObservationWrapper, VectorObservationWrapper),
     *(wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
 )
 
 
-def attributes_of(layer: Any) -> dict[str, Any]:
-    """A wrapper's that may learn. The plain numbers of Gymnasium's own last one episode."""
+def _state_attributes(layer: Any) -> dict[str, Any]:
+    """Returns the attributes of a wrapper that may hold learned state.
+
+    The plain numbers in Gymnasium's own wrappers last only one episode, and are left out.
+    """
     own = not type(layer).__module__.startswith("gymnasium.")
     attributes = vars(layer).items() if isinstance(layer, gymnasium.Wrapper | VectorWrapper) else ()
     return {k: x for k, x in attributes if k not in _NOT_STATE and (own or not is_numeric(x))}
 
 
 def read(layers: Layers) -> State:
-    """A copy of every number in the wrappers."""
+    """Returns a copy of every numeric attribute of the wrappers, by path."""
     found = (
-        x for key, each in layers.items() for x in numeric_attributes(attributes_of(each), key)
+        x for key, each in layers.items() for x in numeric_attributes(_state_attributes(each), key)
     )
     return {
         path: x.detach().clone() if isinstance(x, Tensor) else copy.copy(x) for path, x in found
@@ -55,7 +58,10 @@ def read(layers: Layers) -> State:
 
 
 def changed(layers: Layers, initial: State) -> State:
-    """Gymnasium's running statistics always count: they may have been given ready-made."""
+    """Returns the values that differ from `initial`.
+
+    Gymnasium's running statistics are always included, since the user may have preset them.
+    """
     return {
         path: value
         for path, value in read(layers).items()
@@ -80,9 +86,12 @@ class _FixedVectorReset(VectorWrapper):
     reset: Any = _FixedReset.reset
 
 
-def _shapes_input(key: Path, wrapper: Any, learned: State) -> bool:
-    """Whether it normalises rewards, or changes observations: a copy is tried on a reset."""
-    if isinstance(wrapper, _SHAPE_INPUT):
+def _affects_policy_input(key: Path, wrapper: Any, learned: State) -> bool:
+    """Returns whether the wrapper normalises rewards or changes observations.
+
+    For a wrapper of an unknown type, a copy of it is tested on a fixed reset.
+    """
+    if isinstance(wrapper, _AFFECT_POLICY_INPUT):
         return True
     try:
         trial, layers = copy.copy(wrapper), {id(x): x for x in every_layer(wrapper)}
@@ -98,10 +107,10 @@ def _shapes_input(key: Path, wrapper: Any, learned: State) -> bool:
 
 
 def write_for_evaluation(named: Layers, state: State) -> None:
-    """Gives fresh wrappers what shapes the policy's input, and stops Gymnasium's from learning."""
+    """Gives fresh wrappers the state that affects the policy's input, and freezes Gymnasium's."""
     for key, wrapper in named.items():
         learned = {path: x for path, x in state.items() if path[:2] == key}
-        if learned and _shapes_input(key, wrapper, learned):
+        if learned and _affects_policy_input(key, wrapper, learned):
             write(named, learned)
             if hasattr(wrapper, "update_running_mean"):
                 wrapper.update_running_mean = False
@@ -116,7 +125,7 @@ def _described(path: Path, value: Any) -> dict[str, Any]:
 
 
 def take_apart(state: State) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
-    """A record for JSON, and the tensors."""
+    """Serialises the state, as a record for JSON and a dict of tensors."""
     tensors = {
         f"wrappers.{index}": x
         if isinstance(x, Tensor)
@@ -138,4 +147,5 @@ def _value(about: dict[str, Any], tensor: Tensor) -> Any:
 
 
 def put_together(record: list[dict[str, Any]], tensors: dict[str, Tensor]) -> State:
+    """Rebuilds the state from the result of `take_apart`."""
     return {tuple(x["path"]): _value(x, tensors[f"wrappers.{n}"]) for n, x in enumerate(record)}

@@ -1,4 +1,4 @@
-"""Prices in: from files as people save them, or from Yahoo Finance."""
+"""Reads prices from files in common layouts, or downloads them from Yahoo Finance."""
 
 from rra.finance.prices.download import DownloadError, download_prices
 from rra.finance.prices.reading import read_features, read_prices, read_returns

@@ -1,4 +1,4 @@
-"""Brings a table onto one row a day, and one column an asset."""
+"""Reduces a table to one row per trading day, and one column per asset."""
 
 import numpy as np
 import pandas as pd
@@ -9,18 +9,21 @@ _FIRST_DAYS, _MOST_ZONES = 20, 4
 
 
 def _most_days_have_several(times: pd.Index, more_than: int = 1) -> bool:
-    """Of its first days, so that later data cannot change the answer."""
+    """Returns whether most days have over `more_than` rows.
+
+    Only the first days count, so that later data cannot change the answer.
+    """
     counts = np.unique(pd.DatetimeIndex(times).normalize(), return_counts=True)[1][:_FIRST_DAYS]
     return bool((counts > more_than).sum() > len(counts) / 2)
 
 
 def _changes(column: "pd.Series[float]") -> "pd.Series[float]":
-    """Without the values that were filled forwards."""
+    """Returns the column without the repeats that forward-filling leaves."""
     return column[column.diff() != 0]
 
 
 def is_intraday(table: pd.DataFrame) -> bool:
-    """Whether every column has several prices of its own on most days."""
+    """Returns whether every column has several prices of its own on most days."""
     if not pd.DatetimeIndex(table.index).normalize().has_duplicates:
         return False
     columns = (table.iloc[:, x].dropna() for x in range(table.shape[1]))
@@ -31,10 +34,11 @@ def is_intraday(table: pd.DataFrame) -> bool:
 
 
 def _daily(column: "pd.Series[float]", earliest_eve: int) -> "pd.Series[float]":
-    """A daily series that is stamped on Sundays and never on Fridays is stamped on each day's eve.
+    """Returns the column's last value on each trading day, correcting stamps that are a day off.
 
-    So are Tokyo's midnights in UTC, and the sessions of currencies and futures at their opens.
-    One on Saturday mornings and never on Mondays is a day late, as New York's closes are in Tokyo.
+    A daily series with Sundays and no Fridays is stamped on the evening before each day, as are
+    Tokyo's midnights in UTC and the opens of currency and futures sessions. A series with Saturday
+    mornings and no Mondays is a day late, as New York's closes are in Tokyo.
     """
     if _most_days_have_several(column.index) and not _most_days_have_several(
         _changes(column).index
@@ -53,9 +57,9 @@ def _daily(column: "pd.Series[float]", earliest_eve: int) -> "pd.Series[float]":
 
 
 def by_day(table: pd.DataFrame, is_local: bool) -> pd.DataFrame:
-    """Each column's last value on each of its trading days. The times must ascend.
+    """Returns each column's last value on each of its trading days. The times must ascend.
 
-    They are `is_local` if by the exchange's own clock, where a Sunday afternoon is a trading day.
+    `is_local` means that the times are the exchange's own, so a Sunday afternoon is a trading day.
     """
     times = pd.DatetimeIndex(table.index)
     if (times == times.normalize()).all():
@@ -66,7 +70,7 @@ def by_day(table: pd.DataFrame, is_local: bool) -> pd.DataFrame:
 
 
 def with_spellings_merged(table: pd.DataFrame) -> pd.DataFrame:
-    """Names that differ only in case are one asset, unless they differ in price on some date."""
+    """Merges columns whose names differ only in case, unless their prices differ on some date."""
     firsts: dict[str, object] = {}
     for name in list(table.columns):
         first = firsts.setdefault(str(name).strip().casefold(), name)

@@ -1,4 +1,4 @@
-"""A file as a grid of text, whose index is the line's number."""
+"""Reads a file into a grid of text cells, indexed by line number."""
 
 import csv
 import gzip
@@ -21,7 +21,7 @@ from rra.finance.prices.dates import looks_like_a_date
 
 MOST_BYTES, MOST_CELLS = 500_000_000, 50_000_000
 OPENING_LINES = 200
-"""In which the table must begin."""
+"""The table must begin within this many lines."""
 _SEPARATORS = ",;\t| "
 _PACKED = ".gz", ".bz2", ".xz", ".zip"
 _DAMAGE = (
@@ -39,7 +39,7 @@ _ERROR = r"#(?:[A-Z/0]+[?!]|N/A (?:Requesting|Invalid).*|#+)"  # such as #NAME? 
 class Grid(NamedTuple):
     cells: pd.DataFrame
     has_point_decimals: bool
-    """Whether 1.234 is a little over 1, unless another number says otherwise."""
+    """Whether the format suggests that the point in 1.234 is a decimal mark."""
 
 
 def _require_within(count: int, most: int, what: str) -> None:
@@ -65,7 +65,7 @@ def _from_text(contents: bytes, encoding: str | None) -> Grid:
     def rows(separator: str) -> list[list[str]]:
         return list(csv.reader(opening, delimiter=separator, skipinitialspace=True))
 
-    def fitness(separator: str) -> tuple[int, int]:
+    def separator_score(separator: str) -> tuple[int, int]:
         split = [row for row in rows(separator) if len(row) > 1]
         dated = sum(
             row[0].strip().isdigit() or any(looks_like_a_date(x.strip()) for x in row)
@@ -73,8 +73,8 @@ def _from_text(contents: bytes, encoding: str | None) -> Grid:
         )
         return dated, len(split) * (not dated and separator != " ")
 
-    separator = max(_SEPARATORS, key=fitness)
-    width = max(map(len, rows(separator)), default=0) + 1  # a spare, for a stray separator
+    separator = max(_SEPARATORS, key=separator_score)
+    width = max(map(len, rows(separator)), default=0) + 1  # one spare, for a stray separator
     _require_within(width * text.count("\n"), MOST_CELLS, "cells")
     cells = pd.read_csv(
         io.StringIO(text),
@@ -127,12 +127,12 @@ def _unpacked(path: Path) -> Path:
 
 
 def name_of(path: Path) -> str:
-    """The file's name, without the endings that say its format."""
+    """Returns the file's name, without its format and compression suffixes."""
     return _unpacked(path).stem
 
 
 def require_no_errors(cells: pd.DataFrame) -> None:
-    """Refuses the cells of formulas that a spreadsheet could not work out."""
+    """Refuses a spreadsheet's error cells, such as #REF!."""
     for line, row in cells.head(OPENING_LINES).iterrows():
         for text in row[row.str.fullmatch(_ERROR)]:
             raise ValueError(

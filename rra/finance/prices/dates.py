@@ -1,4 +1,4 @@
-"""Dates and times as they are written."""
+"""Parses dates and times in the forms that price files use."""
 
 import calendar
 import re
@@ -46,21 +46,21 @@ _FORMS = [
     )
 ]
 _YEAR_AND_MONTH = r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])"
-_COUNT = re.compile(r"[1-9]\d{4}(?:\.\d+)?|-?[1-9]\d{5,18}(?:\.0+)?")
-_UNIX_UNITS = {1e10: 1, 1e13: 1e3, 1e16: 1e6, np.inf: 1e9}  # to a second, by the largest count
+_SERIAL_DATE = re.compile(r"[1-9]\d{4}(?:\.\d+)?|-?[1-9]\d{5,18}(?:\.0+)?")
+_UNIX_UNITS = {1e10: 1, 1e13: 1e3, 1e16: 1e6, np.inf: 1e9}  # per second, by the largest value
 _LAST_YEAR = 2200
 _EXCEL_DAYS, _EXCEL_DAYS_TO_1970, _DAY = 1e5, 25_569, 86_400
 
 
 class Times(NamedTuple):
     written: pd.DatetimeIndex
-    """By the clock of each line's own time zone."""
+    """Each line's time as written, in its own time zone."""
     universal: pd.DatetimeIndex
-    """In UTC where a line gives its offset, and else as written."""
+    """Each line's time in UTC if it gives an offset, and otherwise as written."""
 
 
 def month_of(name: str) -> int | None:
-    """From 1, by its number or by the start of its name in one of seven languages."""
+    """Returns the month, 1 to 12, from its number or the start of its name in seven languages."""
     if name.isdigit():
         return int(name) if 1 <= int(name) <= 12 else None
     plain = unicodedata.normalize("NFKD", name.lower()).encode("ascii", "ignore").decode()
@@ -78,13 +78,13 @@ def looks_like_a_date(text: str) -> bool:
     return _parts(text) is not None
 
 
-def is_a_count(text: str) -> bool:
-    """A number that may stand for a date: Excel's days, Unix time, or a year and a month."""
-    return bool(_COUNT.fullmatch(text))
+def is_serial_date(text: str) -> bool:
+    """Returns whether the text may be a numeric date: Excel's serial days, Unix time or YYYYMM."""
+    return bool(_SERIAL_DATE.fullmatch(text))
 
 
 def _date(year: str, month: str, day: str | None) -> date:
-    """With no day, the month's last."""
+    """Returns the date or, if no day is given, the last day of the month."""
     whole, number = int(year) + 2000 * (len(year) < 4), month_of(month) or 0
     whole -= 100 * (len(year) < 4 and whole > date.today().year)
     if whole > _LAST_YEAR:
@@ -111,8 +111,8 @@ def _day(parts: dict[str, str], order: str) -> date | None:
         return None
 
 
-def _clock(parts: dict[str, str]) -> tuple[int, int]:
-    """Seconds into the day, and ahead of UTC."""
+def _time_and_offset(parts: dict[str, str]) -> tuple[int, int]:
+    """Returns the time of day and the UTC offset, both in seconds."""
     hour, minute, second, hours, minutes = (
         int(parts.get(x) or 0) for x in ("hour", "minute", "second", "hours", "minutes")
     )
@@ -122,7 +122,7 @@ def _clock(parts: dict[str, str]) -> tuple[int, int]:
     return min(3600 * hour + 60 * minute + second, _DAY - 1), ahead
 
 
-def _counted(counts: "pd.Index[str]") -> pd.DatetimeIndex:
+def _from_serial_dates(counts: "pd.Index[str]") -> pd.DatetimeIndex:
     numbers = counts.astype(float).to_numpy()
     if (largest := np.abs(numbers).max()) < _EXCEL_DAYS:
         seconds = (numbers - _EXCEL_DAYS_TO_1970) * _DAY
@@ -132,7 +132,7 @@ def _counted(counts: "pd.Index[str]") -> pd.DatetimeIndex:
 
 
 def times_of(texts: "pd.Series[str]", date_order: str | None) -> Times:
-    """The order of day and month is the one that fits every line. The index is the line."""
+    """Parses the texts, indexed by line, in the one order of day and month that fits them all."""
     if date_order not in (None, *_ORDERS):
         raise ValueError(f"date_order must be one of {list(_ORDERS)}, not {date_order!r}")
     codes, distinct = pd.factorize(texts.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True))
@@ -143,10 +143,12 @@ def times_of(texts: "pd.Series[str]", date_order: str | None) -> Times:
     parts = [_parts(text) or {} for text in distinct]
     if distinct.str.fullmatch(_YEAR_AND_MONTH).mean() > 0.5:
         parts = [{"year": x[:4], "month": x[4:]} if len(x) == 6 else {} for x in distinct]
-    elif (counts := np.array([is_a_count(x) for x in distinct])).sum() > 2 * sum(map(bool, parts)):
+    elif (counts := np.array([is_serial_date(x) for x in distinct])).sum() > 2 * sum(
+        map(bool, parts)
+    ):
         for index in np.flatnonzero(~counts)[:1]:
             raise ValueError(f"{place(index)} is not a date")
-        times = _counted(distinct)
+        times = _from_serial_dates(distinct)
         if times.year.isin([1969, 1970]).all() and times.second.any():  # as 230313 would come out
             raise ValueError(f"{place(0)} is not a date: write its year in full")
         return Times(times[codes], times[codes])
@@ -167,6 +169,6 @@ def times_of(texts: "pd.Series[str]", date_order: str | None) -> Times:
                 f"{place(index)} may be {' or '.join(map(str, dict.fromkeys(options)))}: give "
                 f"date_order={' or '.join(map(repr, whole))}"
             )
-    seconds, ahead = np.array(list(map(_clock, parts)), "m8[s]").T
+    seconds, ahead = np.array(list(map(_time_and_offset, parts)), "m8[s]").T
     written = np.array(next(iter(whole.values())), "M8[s]") + seconds
     return Times(pd.DatetimeIndex(written[codes]), pd.DatetimeIndex((written - ahead)[codes]))

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 FORMAT = 1
-_WAITS = 2, 8, 30  # seconds, before each further attempt
+_RETRY_SECONDS = 2, 8, 30
 _TICKER = re.compile(r"[A-Z0-9^][A-Z0-9.^=&_-]*")
 _MOST_YEARS = 99  # Yahoo refuses a request for over 100
-_CENTS = {"GBp": "GBP", "GBX": "GBP", "ZAc": "ZAR", "ILA": "ILS", "USX": "USD"}
-_PASSING = re.compile(r"status_code|internal|unavailable|timeout|timed out", re.IGNORECASE)
+_MINOR_UNITS = {"GBp": "GBP", "GBX": "GBP", "ZAc": "ZAR", "ILA": "ILS", "USX": "USD"}
+_TRANSIENT = re.compile(r"status_code|internal|unavailable|timeout|timed out", re.IGNORECASE)
 _SETTLING = pd.Timedelta(hours=1)  # from the end of trading until the close is final
 
 Day = str | date | None
 
 
 class DownloadError(OSError):
-    """Names each ticker that failed, with the cause."""
+    """A download failed. The message names each ticker that failed, with the cause."""
 
 
 def download_prices(
@@ -34,13 +34,13 @@ def download_prices(
     currency: str | None = None,
     snapshot: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
-    """As `read_prices` gives them, in the order asked for, and by each exchange's own dates.
+    """Returns adjusted closes as `read_prices` does, in the order asked for, by exchange date.
 
     Args:
-        start: By default, as far back as there are prices, and at most 99 years.
-        end: Included. A day counts only once it is over, by its exchange's clock.
-        currency: Such as "USD", to convert all into; or "local", to leave each in its own. By
-            default they must share one.
+        start: The first date. By default, as far back as there are prices, up to 99 years.
+        end: The last date, inclusive. A day counts only once its exchange has closed.
+        currency: The currency to convert all prices into, such as "USD", or "local" to leave each
+            in its own. By default they must share one.
         snapshot: A CSV file that keeps the reply. If it exists it is read instead, since Yahoo
             revises its history.
     """
@@ -80,7 +80,7 @@ def _read_snapshot(path: Path, request: dict[str, Any]) -> pd.DataFrame:
                 f"{path} is no snapshot of this request, since it begins {title[:200]!r}: choose "
                 "another file, or open this one with read_prices"
             )
-        prices = pd.read_csv(file, index_col=0, dtype=str).astype(float)  # to the last bit
+        prices = pd.read_csv(file, index_col=0, dtype=str).astype(float)  # via str, to be exact
     return prices.set_axis(pd.DatetimeIndex(prices.index).as_unit("s"))
 
 
@@ -103,7 +103,7 @@ def _download(
     hidden, debug.hide_exceptions = debug.hide_exceptions, False  # else a failure is an empty table
     try:
         quotes = _all_quotes(names, *span)
-        own = {name: _CENTS.get(x.currency, x.currency) for name, x in quotes.items()}
+        own = {name: _MINOR_UNITS.get(x.currency, x.currency) for name, x in quotes.items()}
         if not currency and len(set(own.values())) > 1:
             raise ValueError(
                 f"the prices are in several currencies ({', '.join(map(' in '.join, own.items()))})"
@@ -115,7 +115,7 @@ def _download(
         rates = _all_quotes(list(pairs.values()), *span)
     finally:
         debug.hide_exceptions = hidden
-    closes = {name: x.closes / 100 ** (x.currency in _CENTS) for name, x in quotes.items()}
+    closes = {name: x.closes / 100 ** (x.currency in _MINOR_UNITS) for name, x in quotes.items()}
     for name in (x for x in names if own[x] in pairs):
         rate, week = rates[pairs[own[name]]].closes, pd.Timedelta(days=7)
         closes[name] *= rate.reindex(closes[name].index, method="ffill", tolerance=week)
@@ -134,24 +134,29 @@ def _all_quotes(names: list[str], start: str, end: str) -> dict[str, _Quotes]:
     return quotes
 
 
-def _lasting_cause(error: Exception) -> str | None:
-    """None if another attempt may succeed."""
+def _permanent_cause(error: Exception) -> str | None:
+    """Returns the cause of a permanent failure, or None if a retry may succeed."""
     from yfinance import exceptions
 
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, exceptions.YFTzMissingError) or status == 404:
         return "Yahoo knows no such ticker"
-    if isinstance(error, exceptions.YFTickerMissingError) and not _PASSING.search(error.rationale):
+    if isinstance(error, exceptions.YFTickerMissingError) and not _TRANSIENT.search(
+        error.rationale
+    ):
         return str(error.rationale)
     return None
 
 
 def _quotes(name: str, start: str, end: str) -> _Quotes:
-    """A LookupError is this ticker's own. A DownloadError would meet the others too."""
+    """Downloads one ticker, with retries.
+
+    A `LookupError` concerns this ticker alone. A `DownloadError` would affect the others too.
+    """
     from yfinance import Ticker, exceptions
     from yfinance.data import YfData
 
-    for wait in (*_WAITS, None):
+    for wait in (*_RETRY_SECONDS, None):
         try:
             closes = (ticker := Ticker(name)).history(start=start, end=end, auto_adjust=True)[
                 "Close"
@@ -160,20 +165,24 @@ def _quotes(name: str, start: str, end: str) -> _Quotes:
             break
         except (OSError, ValueError, exceptions.YFException) as error:
             YfData.cache_get.cache_clear()  # which keeps a failed reply like any other
-            if cause := _lasting_cause(error):
+            if cause := _permanent_cause(error):
                 raise LookupError(cause) from None
             if wait is None:
                 cause = f"{type(error).__name__}: {error}"
-                raise DownloadError(f"{name}, after {len(_WAITS) + 1} attempts: {cause}") from error
+                raise DownloadError(
+                    f"{name}, after {len(_RETRY_SECONDS) + 1} attempts: {cause}"
+                ) from error
             time.sleep(wait)
-    closes = _finished(closes.dropna(), about.get("currentTradingPeriod", {}).get("regular", {}))
+    closes = _final_closes(
+        closes.dropna(), about.get("currentTradingPeriod", {}).get("regular", {})
+    )
     if closes.empty:
         raise LookupError(f"Yahoo has no close from {start} to before {end}")
     return _Quotes(closes, about.get("currency") or "no known currency")
 
 
-def _finished(closes: Any, session: dict[str, Any]) -> Any:
-    """By date, without a price that is still live. The closes are in their exchange's time zone."""
+def _final_closes(closes: Any, session: dict[str, Any]) -> Any:
+    """Returns the closes by date, without today's live price. They come in exchange time."""
     now, end = pd.Timestamp.now(closes.index.tz), session.get("end")
     is_over = isinstance(end, pd.Timestamp) and end.date() == now.date() and now > end + _SETTLING
     closes.index = closes.index.tz_localize(None).normalize().as_unit("s").rename("Date")

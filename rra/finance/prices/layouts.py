@@ -1,4 +1,4 @@
-"""Finds in a table each asset's closing prices, or its returns."""
+"""Finds the columns of a table that hold each asset's closing prices, or its returns."""
 
 import re
 from collections import Counter
@@ -24,8 +24,8 @@ class Column(NamedTuple):
     field: str
 
 
-def _two_levels(head: pd.DataFrame, label: int) -> list[Column] | None:
-    """A line of fields and one of tickers, in either order, as yfinance and terminals write."""
+def _two_level_columns(head: pd.DataFrame, label: int) -> list[Column] | None:
+    """Reads a header with a line of fields and one of tickers, in either order, as yfinance's."""
     values = head.drop(columns=label)
     lines = values.loc[values.index[(values != "").any(axis=1)][-3:]]
     lines = lines.replace("", np.nan).ffill(axis=1).fillna("")
@@ -39,8 +39,8 @@ def _two_levels(head: pd.DataFrame, label: int) -> list[Column] | None:
     return None
 
 
-def _joined_names(names: "pd.Series[str]") -> list[Column] | None:
-    """Such as AAA.Close, or Volume_AAA."""
+def _joined_name_columns(names: "pd.Series[str]") -> list[Column] | None:
+    """Reads headings that join an asset and a field, such as AAA.Close or Volume_AAA."""
     field = r"(?P<field>(?:adj(?:usted)?[ ._]?)?close|adjusted|open|high|low|volume|price|return)"
     for form in (rf"(?P<asset>.+?)[ ._-]+{field}", rf"{field}[ ._-]+(?P<asset>.+)"):
         found = [re.fullmatch(form, name, re.IGNORECASE) for name in names]
@@ -54,7 +54,7 @@ def _joined_names(names: "pd.Series[str]") -> list[Column] | None:
 
 
 def _are_fields(found: "pd.Series[str]", wanted: Sequence[str]) -> bool:
-    """Of one asset, and not the names of several: LOW and OPEN are tickers too."""
+    """Returns whether the headings are one asset's fields. LOW and OPEN are also tickers."""
     besides, prices = (
         (found.isin(words.BESIDES) | found.str.endswith("return")).sum(),
         found[found.isin([*words.PRICES, *wanted])],
@@ -64,7 +64,7 @@ def _are_fields(found: "pd.Series[str]", wanted: Sequence[str]) -> bool:
 
 
 def _ticker_column(names: "pd.Series[str]", table: Table) -> Any:
-    """Where the table has a line for each asset and date."""
+    """Returns the label of the ticker column if the table is in long format, and otherwise None."""
     found, body, times = names.map(word), table.body, table.times.universal
     for label in (x for each in words.ASSETS for x in found.index[found == each]):
         if found.isin([*words.PRICES, *words.RETURNS]).any() or not is_a_number(body[label]).any():
@@ -79,7 +79,7 @@ def _ticker_column(names: "pd.Series[str]", table: Table) -> Any:
 
 
 def _assets(names: "pd.Series[str]", body: pd.DataFrame, key: Any) -> "pd.Series[str]":
-    """Each line's. CRSP's number outlasts a change of ticker, and tells two uses of one apart."""
+    """Returns each line's asset. CRSP's PERMNO, if present, resolves renamed and reused tickers."""
     tickers: pd.Series[str] = body[key]
     for numbers in (body[x] for x in names.index[names.map(word) == "permno"] if x != key):
         first = tickers.mask(tickers == "").groupby(numbers, sort=False).first()
@@ -91,7 +91,7 @@ def _assets(names: "pd.Series[str]", body: pd.DataFrame, key: Any) -> "pd.Series
 
 
 def _headings(table: Table) -> "pd.Series[str]":
-    """Of the columns but the dates'. One with no heading before those is a row number."""
+    """Returns the headings other than the dates'. A blank one before the dates is a row number."""
     body, label, header = table.body, table.label, table.header
     if header is None:
         labels = body.columns.drop([label])
@@ -103,8 +103,8 @@ def _headings(table: Table) -> "pd.Series[str]":
     return names[names != ""]
 
 
-def _best(columns: list[Column], body: pd.DataFrame, wanted: Sequence[str]) -> list[Column]:
-    """For each asset, the first of the `wanted` fields that is not empty."""
+def _best_columns(columns: list[Column], body: pd.DataFrame, wanted: Sequence[str]) -> list[Column]:
+    """Returns, for each asset, the first of the `wanted` fields that is not empty."""
     for (asset, field), count in Counter(x[1:] for x in columns).items():
         if count > 1 and field in wanted:
             raise ValueError(f"{count} columns hold the prices of {asset}")
@@ -122,18 +122,18 @@ def _best(columns: list[Column], body: pd.DataFrame, wanted: Sequence[str]) -> l
 
 
 class _Layout:
-    """Which columns of a table hold which asset's field."""
+    """The mapping from a table's columns to assets and fields."""
 
     def __init__(self, table: Table, name: str, kind: str, chosen: bool, finds_bars: bool) -> None:
-        """`name` is the asset's, where the file does not say. The user has `chosen` the field."""
+        """`name` is the asset if the file names none. `chosen` means that `column=` was given."""
         self._table, self._kind, self._finds_bars = table, kind, finds_bars
         self.wanted = words.RETURNS if kind == "returns" else words.PRICES
         self.assets: pd.Series[str] | None = None
-        """Each line's, where a column says."""
-        self.columns = _two_levels(table.head, table.label) or self._one_level(name, chosen)
+        """The asset of each line, if the table is in long format."""
+        self.columns = _two_level_columns(table.head, table.label) or self._one_level(name, chosen)
 
     def sample(self, labels: Sequence[Any]) -> Array:
-        """The numbers of one asset's first lines, by ascending time."""
+        """Returns the numbers in these columns on one asset's first lines, by ascending time."""
         times = self._table.times.universal.to_series(index=self._table.body.index)
         if self.assets is not None:
             times = times[self.assets == self.assets.mode()[0]]
@@ -145,7 +145,7 @@ class _Layout:
         if (key := _ticker_column(names, self._table)) is not None:
             self.assets, names = _assets(names, self._table.body, key), names.drop(key)
         found = names.map(words.field_of)
-        if joined := _joined_names(names):
+        if joined := _joined_name_columns(names):
             return joined
         fields = [Column(x, name, found[x]) for x in names.index]
         if chosen or (found.isin(self.wanted).any() and _are_fields(found, self.wanted)):
@@ -165,7 +165,10 @@ class _Layout:
         return [Column(x, names[x], self.wanted[0]) for x in names.index]
 
     def _close_by_structure(self, names: "pd.Series[str]") -> Any:
-        """The wanted one's label, where the columns are one asset's bars, or prices and returns."""
+        """Returns the label of the close or the return, inferred from the numbers, or None.
+
+        This works where the columns are one asset's OHLC bars, or its prices and its returns.
+        """
         if not 1 < len(names) <= _MOST_FIELDS:
             return None
         numbers = self.sample(list(names.index))
@@ -185,16 +188,20 @@ class _Layout:
         return None
 
     def _field(self, close: Column, names: Sequence[str]) -> Array | None:
-        """Each line's number in the asset's field of one of these names."""
+        """Returns each line's number in the asset's first field among `names`, or None."""
         found = [x.label for x in self.columns if x.asset == close.asset and x.field in names]
         return parse_numbers(self._table.body[found[:1]])[:, 0] if found else None
 
     def returns_beside(self, close: Column) -> dict[str, Any]:
-        """Each line's "return" as a fraction, and its "rounding", where another field has them."""
+        """Returns each line's "return" as a fraction, and its "rounding", if a field has them."""
         fields = [x for x in self.columns if x.asset == close.asset and x.field not in _NO_RETURNS]
-        crsps = self._field(close, words.FRACTIONS) if close.field in words.MIDPOINTS else None
-        if crsps is not None:
-            return {"return": np.where(crsps >= -1, crsps, np.nan)}  # the rest mark a gap
+        crsp_returns = (
+            self._field(close, words.FRACTIONS) if close.field in words.MIDPOINTS else None
+        )
+        if crsp_returns is not None:
+            return {
+                "return": np.where(crsp_returns >= -1, crsp_returns, np.nan)
+            }  # below -1 means missing
         if not fields or close.field in words.ADJUSTED:
             return {}
         numbers = self.sample([x.label for x in (close, *fields)])
@@ -205,12 +212,12 @@ class _Layout:
         return {"return": np.where(returns > -99, returns * found[1], np.nan), "rounding": rounding}
 
     def delisting_returns(self, close: Column) -> dict[str, Any]:
-        """CRSP's, which come on top of the line's own return."""
+        """Returns CRSP's delisting returns, which compound with the line's own return."""
         last = self._field(close, ["dlret"])
         return {} if last is None else {"delisting": np.where(last >= -1, last, np.nan)}
 
     def texts_of(self, close: Column) -> "pd.Series[str]":
-        """Empty where a whole bar is 0, which is how a day without trading is often written."""
+        """Returns the column's cells, emptied where a bar of zeros marks a day without trading."""
         body, labels = self._table.body, [x.label for x in self.columns if x.asset == close.asset]
         texts: pd.Series[str] = body[close.label]
         is_bar = len(labels) > 3 and self._kind == "prices"
@@ -224,9 +231,9 @@ class _Layout:
 def records_of(
     table: Table, name: str, column: str | None, kind: str, finds_bars: bool
 ) -> pd.DataFrame:
-    """A "line", an "asset" and a "text" for each value, and for a price any "return" beside it.
+    """Returns a row for each value: its "line", "asset" and "text", and any "return" beside it.
 
-    `name` is the asset's, where the file has one and does not say which. `kind` is "prices",
+    `name` is the asset of a file that holds one and does not name it. `kind` is "prices",
     "features" or "returns".
     """
     has_notes = table.head.map(word).isin(words.NOTES).any().drop(table.label)
@@ -234,7 +241,7 @@ def records_of(
     table = table._replace(head=table.head.drop(columns=notes), body=table.body.drop(columns=notes))
     layout, parts = _Layout(table, name, kind, column is not None, finds_bars), []
     try:
-        best = _best(
+        best = _best_columns(
             layout.columns, table.body, [words.field_of(str(column))] if column else layout.wanted
         )
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Prices as they are written: with either decimal mark, grouped digits or a currency."""
+"""Parses numbers that may have either decimal mark, grouped digits or a currency."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,14 +19,14 @@ _NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:G\d{2,3})*G\d{3}|\d*)(?:[D]\d*)?(?:[eE][-+]?\
 _FORMS = {mark: _NUMBER.replace("G", x).replace("D", mark) for mark, x in _GROUPINGS.items()}
 
 
-def _bare(texts: "pd.Series[str]") -> "pd.Series[str]":
+def _without_currency(texts: "pd.Series[str]") -> "pd.Series[str]":
     texts = texts.str.replace("[\u00a0\u202f\u2009]", " ", regex=True)
     texts = texts.str.replace("\u2019", "'").str.replace("\u2212", "-")
     return texts.str.replace(rf"^(-?)(?:{_CURRENCY}) ?| ?(?:{_CURRENCY})$|^'", r"\1", regex=True)
 
 
-def _unsigned(texts: "pd.Series[str]") -> "pd.Series[str]":
-    """Without a % sign, and with a minus for an accountant's brackets."""
+def _without_percent(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """Removes % signs, and turns an accountant's parentheses into a minus sign."""
     return texts.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"\s?%", "", regex=True)
 
 
@@ -36,14 +36,14 @@ def _floats(texts: "pd.Series[str]", decimal: str) -> Array:
 
 
 def _fits(texts: "pd.Series[str]", marks: Iterable[str]) -> dict[str, Array]:
-    """Which are numbers, with each decimal mark."""
+    """Returns, for each decimal mark, which of the texts are valid numbers with it."""
     digits = np.asarray(texts.str.contains(r"^[-+.,]*\d"))
     return {x: digits & np.asarray(texts.str.fullmatch(_FORMS[x])) for x in marks}
 
 
 def parse_numbers(cells: pd.DataFrame) -> Array:
-    """By the decimal mark that fits most, with NaN for each cell that is no number."""
-    texts = _bare(_unsigned(pd.Series(cells.to_numpy().ravel(), dtype=str)))
+    """Parses the cells with the decimal mark that fits most of them. The others become NaN."""
+    texts = _without_currency(_without_percent(pd.Series(cells.to_numpy().ravel(), dtype=str)))
     fits, numbers = _fits(texts, _FORMS), np.full(len(texts), np.nan)
     decimal = max(fits, key=lambda mark: fits[mark].sum())
     numbers[fits[decimal]] = _floats(texts[fits[decimal]], decimal)
@@ -51,17 +51,19 @@ def parse_numbers(cells: pd.DataFrame) -> Array:
 
 
 def is_a_number(texts: "pd.Series[str]") -> Array:
-    bare = _bare(_unsigned(texts))
+    bare = _without_currency(_without_percent(texts))
     return np.asarray(bare.str.fullmatch("|".join(_FORMS.values())) & bare.str.contains(r"\d"))
 
 
 def values_of(
     records: pd.DataFrame, decimal: str | None, has_point_decimals: bool, kind: str
 ) -> Array:
-    """From the column "text", NaN where it is missing. One decimal mark must fit every line."""
+    """Parses the column "text", with NaN for a missing value. One decimal mark must fit it all."""
     if decimal not in (None, *_FORMS):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
-    bare = _bare(_unsigned(records["text"]) if kind == "returns" else records["text"])
+    bare = _without_currency(
+        _without_percent(records["text"]) if kind == "returns" else records["text"]
+    )
     missing = _MISSING | (_MISSING_RETURNS if kind == "returns" else set())
     given = ~(records["text"].str.lower().isin(missing) | bare.str.strip().eq("-"))
     texts, prices = bare[given], np.full(len(records), np.nan)

@@ -1,4 +1,4 @@
-"""Files of prices or returns, as one table."""
+"""Reads files of prices, returns or features into one table."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def read_prices(
     encoding: str | None = None,
     allow: str | Collection[str] = (),
 ) -> pd.DataFrame:
-    """A float column for each asset, by ascending date. NaN marks a day on which it has no price.
+    """Returns a float column for each asset, by ascending date, with NaN for a missing price.
 
     A file may be CSV, .xlsx or Parquet, with a column for each asset, a line for each asset and
     date, or the fields of one asset. A ValueError names the file, the line and the cause.
@@ -51,11 +51,11 @@ def read_prices(
     Args:
         column: The field to take, or its number in a file with no header. By default the adjusted
             close, or else the close, adjusted to any returns beside it.
-        date_order: "day first", "month first" or "year first", where the dates leave it open.
-        decimal: "." or ",", where the numbers leave it open.
-        sheet: Where several sheets of a workbook hold dates.
-        encoding: Of text that is neither Unicode nor Windows-1252, such as "cp1251".
-        allow: "bars" or "returns", for assets' prices that only look like those.
+        date_order: "day first", "month first" or "year first", if the dates are ambiguous.
+        decimal: The decimal mark, "." or ",", if the numbers are ambiguous.
+        sheet: The sheet to read, if several sheets of a workbook hold dates.
+        encoding: The encoding of text that is neither Unicode nor Windows-1252, such as "cp1251".
+        allow: The checks to skip, "bars" or "returns", if real prices are mistaken for those.
     """
     paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
     checks = structure.allowed(allow)
@@ -63,7 +63,7 @@ def read_prices(
     _require_positive(records, paths)
     records["return"] = _with_delistings(records, "return")
     prices = _joined(records, paths)
-    with _naming(paths):
+    with _errors_naming(paths):
         structure.require_prices(prices, checks)
     return prices
 
@@ -77,7 +77,7 @@ def read_features(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """As `read_prices`, for series that may be 0 or negative, such as a rate or a spread."""
+    """Reads series that may be 0 or negative, such as interest rates, as `read_prices` does."""
     paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
     return _joined(_records(paths, options, "features"), paths)
 
@@ -92,16 +92,18 @@ def read_returns(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """As `read_prices`, for simple returns, each dated by its period's end. It gives fractions.
+    """Reads simple returns, each dated by its period's end, and returns them as fractions.
+
+    The files and the other options are those of `read_prices`.
 
     Args:
-        unit: "fraction" or "percent". By default a file's % signs, its title or its sizes tell.
+        unit: "fraction" or "percent". By default it is inferred from % signs, title or magnitudes.
     """
     paths, options = _paths(files), _Options(column, date_order, decimal, sheet, encoding)
     records = _records(paths, options, "returns")
     for (number, stated), own in records.groupby(["file", "unit"]):
         table, places = _pivoted(own, paths, "written")
-        with _naming([paths[int(str(number))]]):
+        with _errors_naming([paths[int(str(number))]]):
             table = as_fractions(table, unit or str(stated) or None)
         records.loc[own.index, "value"] = table.to_numpy()[places] + 0 * own["value"]
     records["value"] = _with_delistings(records, "value")
@@ -116,7 +118,7 @@ def _paths(files: File | Iterable[File]) -> list[Path]:
 
 
 @contextmanager
-def _naming(paths: Sequence[Path]) -> Iterator[None]:
+def _errors_naming(paths: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -138,8 +140,8 @@ def _records_in(path: Path, options: _Options, kind: str) -> pd.DataFrame:
         titles = " ".join(table.head.to_numpy().ravel()).lower()
         is_stated = bool(_PERCENT.search(titles)) and not re.search("decimal|fraction", titles)
         has_signs = records["text"].str.contains("%").groupby(records["asset"]).transform("any")
-        is_crsps = table.head.map(word).isin([*MIDPOINTS, "permno"]).any(axis=None)
-        records["unit"] = np.where(has_signs | is_stated, "percent", "fraction" if is_crsps else "")
+        is_crsp = table.head.map(word).isin([*MIDPOINTS, "permno"]).any(axis=None)
+        records["unit"] = np.where(has_signs | is_stated, "percent", "fraction" if is_crsp else "")
     records["value"] = values_of(records, options.decimal, grid.has_point_decimals, kind)
     counts = records.groupby("asset", sort=False)["value"].count()
     for asset in counts.index[counts == 0][:1]:
@@ -148,21 +150,22 @@ def _records_in(path: Path, options: _Options, kind: str) -> pd.DataFrame:
 
 
 def _records(paths: list[Path], options: _Options, kind: str) -> pd.DataFrame:
-    """A row for each value, with its "file", "line", "asset", "text" and times."""
+    """Returns a row for each value, with its "file", "line", "asset", "text" and times."""
     found = []
     for number, path in enumerate(paths):
-        with _naming([path]):
+        with _errors_naming([path]):
             found.append(_records_in(path, options, kind).assign(file=number))
     return pd.concat(found, ignore_index=True)
 
 
 def _with_delistings(records: pd.DataFrame, field: str) -> "pd.Series[float]":
+    """Returns the returns in `field`, compounded with any delisting return."""
     both = (1 + records[field].fillna(0)) * (1 + records["delisting"]) - 1
     return both.fillna(records[field])
 
 
 def _require_positive(records: pd.DataFrame, paths: list[Path]) -> None:
-    """An asset's prices may end in 0, which is a total loss."""
+    """Refuses prices of 0 or less, except for zeros at the end, which mark a total loss."""
     if not (records["value"] <= 0).any():
         return
     times = records["universal"].where(records["value"] > 0)
@@ -177,7 +180,7 @@ def _require_positive(records: pd.DataFrame, paths: list[Path]) -> None:
 
 
 def _pivoted(records: pd.DataFrame, paths: list[Path], time: str) -> tuple[pd.DataFrame, Any]:
-    """The values by time and asset, and each record's place there. Two may not disagree."""
+    """Returns the values [time, asset] and each record's position. Refuses conflicting values."""
     rows, dates = pd.factorize(records[time], sort=True)
     columns, assets = pd.factorize(records["asset"])
     if len(dates) * len(assets) > MOST_CELLS:

@@ -1,6 +1,7 @@
-"""Tells from a table's numbers alone what its columns are, whether it is a file's or a DataFrame.
+"""Infers what a table's columns are from their numbers alone, for files and DataFrames alike.
 
-Each function takes floats [date, column], by ascending date, with NaN for a missing one.
+Each function takes floats [date, column], by ascending date, with NaN for a missing value. "Bars"
+are one asset's open, high, low and close (OHLC).
 """
 
 import warnings
@@ -20,17 +21,17 @@ _ONLY_THE_CLOSE = (
     'Keep only its close (column= for a file) or, for separate assets, give allow="bars"'
 )
 _SAMPLED_ROWS, _WIDEST_BAR, _MOST_MOVES_IN_A_BAR = 32, 0.3, 10
-_FEWEST_ROWS = 20  # to judge a column's memory by
+_FEWEST_ROWS = 20  # to estimate an autocorrelation from
 
 
 def allowed(allow: str | Collection[str]) -> set[str]:
-    """The checks that a user has turned off."""
+    """Returns the names of the checks that the user has turned off. Refuses an unknown one."""
     return {one_of(x, CHECKS, "check") for x in ([allow] if isinstance(allow, str) else allow)}
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """A statistic of no numbers is NaN, and fails every comparison."""
+def _ignoring_nan_warnings() -> Iterator[None]:
+    """Lets a statistic of no numbers be NaN, which then fails every comparison."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         yield
@@ -40,17 +41,17 @@ def _logs(table: Array) -> Array:
     return np.log(np.where(table > 0, table, np.nan), order="F")
 
 
-def _typical(values: Array) -> Any:
+def _median_abs(values: Array) -> Any:
     return np.nanmedian(np.abs(values), axis=0)
 
 
 class Bars(NamedTuple):
-    """Places among the columns."""
+    """The positions, among a table's columns, of one asset's OHLC fields."""
 
     high: int
     low: int
     inside: list[int]
-    """The open and the close, in no known order, and any others between the high and the low."""
+    """The columns between the high and the low: the open and the close, in any order, or more."""
 
 
 def _nearly_always(above: Array, below: Array) -> bool:
@@ -59,7 +60,7 @@ def _nearly_always(above: Array, below: Array) -> bool:
 
 
 def _near(logs: Array, inner: int) -> tuple[Array, float]:
-    """The columns that stay within a few of this one's moves, lowest first; and its mean move."""
+    """Returns the columns within a few moves of column `inner`, lowest first, and its mean move."""
     rows = np.flatnonzero(~np.isnan(logs[:, inner]))
     sample = logs[rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]]
     gaps, move = sample - sample[:, [inner]], np.abs(np.diff(logs[rows, inner])).mean()
@@ -83,57 +84,60 @@ def _bars_around(logs: Array, inner: int) -> Bars | None:
     ]
     # Assets may keep their order too, but then each keeps its place between the others.
     places = (logs[:, inside] - logs[:, [low]]) / (logs[:, [high]] - logs[:, [low]])
-    leaps = (_typical(np.diff(places, axis=0)) > 0.12).any()
-    return Bars(high, low, inside) if leaps and len(rows) > (1 if inside[1:] else 4) else None
+    varies = (_median_abs(np.diff(places, axis=0)) > 0.12).any()
+    return Bars(high, low, inside) if varies and len(rows) > (1 if inside[1:] else 4) else None
 
 
 def bars_in(table: Array) -> Bars | None:
-    """One asset's high and low, which enclose its open and close tightly on every date."""
+    """Finds a high and a low that tightly enclose other columns on nearly every date, or None."""
     if table.shape[1] < 3:
         return None
-    with _quietly():
+    with _ignoring_nan_warnings():
         logs = _logs(table)
         return next(filter(None, (_bars_around(logs, x) for x in range(table.shape[1]))), None)
 
 
 def close_in(table: Array, bars: Bars) -> int | None:
-    """The column that the next open follows.
+    """Returns the position of the close: the column that the next day's open is nearest to.
 
-    None if in doubt, or if another column moves as a price does: it may be the adjusted close, or
-    another asset.
+    Returns None if in doubt, or if another column moves as a price does: that may be the adjusted
+    close, or another asset.
     """
     if len(bars.inside) != 2:
         return None
-    with _quietly():
+    with _ignoring_nan_warnings():
         logs = _logs(table)
         one, other = bars.inside
-        gaps = {x: _typical(logs[1:, y] - logs[:-1, x]) for x, y in ((one, other), (other, one))}
+        gaps = {x: _median_abs(logs[1:, y] - logs[:-1, x]) for x, y in ((one, other), (other, one))}
         close, opening = sorted(gaps, key=gaps.__getitem__)
         others = np.delete(logs, [bars.high, bars.low, *bars.inside], axis=1)
-        pace = _typical(np.diff(others, axis=0)) / _typical(np.diff(logs[:, close]))
-        is_alone = not ((pace > 0.2) & (pace < 3)).any()
+        relative_move = _median_abs(np.diff(others, axis=0)) / _median_abs(np.diff(logs[:, close]))
+        is_alone = not ((relative_move > 0.2) & (relative_move < 3)).any()
         return close if gaps[close] < 0.6 * gaps[opening] and is_alone else None
 
 
 def rounding_of(values: Array) -> float:
-    """The most by which their last decimal place may have moved them."""
+    """Returns the largest rounding error of the values: half a unit in their last decimal place."""
     known = values[~np.isnan(values)]
     return 0.5 / next((10**x for x in range(8) if (known.round(x) == known).all()), 1e8)
 
 
 def returns_among(prices: Array, others: Array) -> tuple[int, float] | None:
-    """The column that holds the returns of the `prices` [date], and what makes them fractions.
+    """Finds the column of `others` that holds the returns of `prices` [date].
 
-    It is near the prices' own changes, and seldom below them, as a benchmark's would be. Of two,
-    it is the larger: the one with dividends.
+    Returns its position and the factor that converts it to fractions, or None. The column must be
+    near the prices' own changes and, unlike a benchmark's returns, seldom below them. Of two such
+    columns it takes the larger, which includes dividends.
     """
     found = []
-    with _quietly():
+    with _ignoring_nan_warnings():
         ratios, steps = prices[1:] / prices[:-1], np.diff(prices)
         simple, logs = ratios - 1, np.log(ratios)
         for place, values in enumerate(others[1:].T):
             meanings = simple, 100 * simple, logs, 100 * logs, steps
-            errors = np.nan_to_num([_typical(values - x) / _typical(x) for x in meanings], nan=9)
+            errors = np.nan_to_num(
+                [_median_abs(values - x) / _median_abs(x) for x in meanings], nan=9
+            )
             if (best := int(errors.argmin())) > 1 or errors[best] > 0.25:
                 continue
             gains = (values * 0.01**best - simple)[(values > -99) & ~np.isnan(simple)]
@@ -143,34 +147,35 @@ def returns_among(prices: Array, others: Array) -> tuple[int, float] | None:
     return max(found)[1:] if found else None
 
 
-def memory_of(values: Array) -> float:
-    """The correlation of each one's rank with the last one's: near 1 for prices, 0 for returns."""
+def rank_autocorrelation(values: Array) -> float:
+    """Returns the lag-1 rank autocorrelation, which is near 1 for prices and 0 for returns."""
     ranks = pd.Series(values).dropna().rank().to_numpy()
-    with _quietly():
+    with _ignoring_nan_warnings():
         return float(np.corrcoef(ranks[1:], ranks[:-1])[0, 1]) if len(ranks) > 2 else np.nan
 
 
-def _has_no_memory(values: Array) -> bool:
+def _is_uncorrelated(values: Array) -> bool:
     values = values[values > 0]
     if len(values) < _FEWEST_ROWS or values.std() < 1e-3 * values.mean():
         return False
-    if abs(np.median(values) - 1) < 0.1 and memory_of(values) < 0.1:
+    if abs(np.median(values) - 1) < 0.1 and rank_autocorrelation(values) < 0.1:
         return True
-    # One random walk in a thousand forgets this fast (Dickey and Fuller's table).
-    return memory_of(values) < min(1 - 30 / len(values), 0.75)
+    # One random walk in a thousand has an autocorrelation this low (Dickey and Fuller's table).
+    return rank_autocorrelation(values) < min(1 - 30 / len(values), 0.75)
 
 
-def _twins_in(table: Array) -> tuple[int, int] | None:
-    """Two columns that part and meet again within a day's move, as an open and a close do.
+def _duplicate_pair_in(table: Array) -> tuple[int, int] | None:
+    """Finds two columns that look like fields of one asset, and returns their positions.
 
-    Or a table's only two, if they move alike but for rounding, as a bid and an ask do.
+    Either their gap closes again within a day's move, as between an open and a close, or they are
+    the only two columns and move alike except for rounding, as a bid and an ask do.
     """
-    with _quietly():
+    with _ignoring_nan_warnings():
         logs = _logs(table)
         if table.shape[1] == 2 and len(table) > _FEWEST_ROWS:
             steps = np.abs(np.diff(logs[:, 0] - logs[:, 1]))
             slack = 4 * rounding_of(table) / np.nanmin(table)
-            is_finer = slack < 0.1 * _typical(np.diff(logs[:, 0]))
+            is_finer = slack < 0.1 * _median_abs(np.diff(logs[:, 0]))
             if is_finer and (steps <= slack).mean() > 0.9 and np.nanmax(steps) > 1e-9:
                 return 0, 1
         for one in range(logs.shape[1]):
@@ -180,13 +185,13 @@ def _twins_in(table: Array) -> tuple[int, int] | None:
                 steps = np.diff(gaps)
                 is_noise = len(gaps) > 2 * _FEWEST_ROWS and gaps.var() < 1.2 * steps.var()
                 is_noise = is_noise and np.abs(steps).mean() > 0.25 * move
-                if is_noise and not _has_no_memory(table[:, one]):
+                if is_noise and not _is_uncorrelated(table[:, one]):
                     return one, other
     return None
 
 
 def advice_on_signs(values: Array) -> str:
-    """For a column of prices that has one of 0 or less."""
+    """Returns the advice for an error about a column of prices with a value of 0 or less."""
     values = values[~np.isnan(values)]
     if (values < 0).mean() > 0.15 and np.median(np.abs(values)) < 20:
         return f"these look like returns, so {_AS_RETURNS}"
@@ -202,13 +207,13 @@ def require_prices(prices: pd.DataFrame, allow: Collection[str]) -> None:
             f"{names[bars.high]} and {names[bars.low]} enclose {inside} as a high and a low do, so "
             f"these are one asset's bars. {_ONLY_THE_CLOSE}"
         )
-    if "bars" not in allow and (twins := _twins_in(table)):
+    if "bars" not in allow and (pair := _duplicate_pair_in(table)):
         raise ValueError(
-            f"{names[twins[0]]} and {names[twins[1]]} keep together, as two fields of one asset's "
+            f"{names[pair[0]]} and {names[pair[1]]} keep together, as two fields of one asset's "
             f"bars do. {_ONLY_THE_CLOSE}"
         )
     for name, values in zip(names, table.T, strict=True) if "returns" not in allow else ():
-        if _has_no_memory(values):
+        if _is_uncorrelated(values):
             raise ValueError(
                 f"the values of {name} do not follow from one date to the next, as prices do. If "
                 f"they are gross returns, take 1 off and {_AS_RETURNS}. For a volume or the like, "

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from rra.finance.prices.cells import OPENING_LINES
-from rra.finance.prices.dates import TIME, Times, is_a_count, looks_like_a_date, month_of, times_of
+from rra.finance.prices.dates import (
+    TIME,
+    Times,
+    is_serial_date,
+    looks_like_a_date,
+    month_of,
+    times_of,
+)
 from rra.finance.prices.numbers import Array, is_a_number
 from rra.finance.prices.words import DATES, DAYS, word
 
@@ -18,15 +25,15 @@ _CLOCK = re.sub(r"\?P<\w+>", "?:", TIME)
 
 
 class Table(NamedTuple):
-    """The index of each part is the line's number, and the columns are numbered from 0."""
+    """A table of text cells. Rows are indexed by line number, and columns are numbered from 0."""
 
     head: pd.DataFrame
     """All the lines above the first price."""
     header: int | None
-    """The one of them that names the columns, if any does."""
+    """The number of the line that names the columns, if there is one."""
     body: pd.DataFrame
     label: int
-    """Of the column of dates."""
+    """The label of the column of dates."""
     times: Times
 
 
@@ -35,8 +42,8 @@ def _has_a_number(lines: pd.DataFrame) -> Array:
     return np.asarray(is_a_number(cells).reshape(lines.shape).any(axis=1))
 
 
-def _with_parts_joined(cells: pd.DataFrame) -> pd.DataFrame:
-    """Where a year, a month and perhaps a day stand side by side, in that order or its reverse."""
+def _with_date_parts_joined(cells: pd.DataFrame) -> pd.DataFrame:
+    """Joins adjacent year, month and any day columns, in that order or its reverse, into one."""
     whole = cells.iloc[:, :6].replace(r"^(\d+)\.0+$", r"\1", regex=True)
     opening = whole.head(OPENING_LINES)
     labels = list(whole.columns)
@@ -57,9 +64,9 @@ def _with_parts_joined(cells: pd.DataFrame) -> pd.DataFrame:
     return cells
 
 
-def _counts(opening: pd.DataFrame) -> pd.DataFrame:
-    """The cells whose numbers stand for dates: under such a heading, or else in steady order."""
-    counts, named = opening.map(is_a_count), opening.map(word).isin(DATES).any()
+def _serial_dates(opening: pd.DataFrame) -> pd.DataFrame:
+    """Flags the numbers that are dates: under a date heading, or in a sorted first column."""
+    counts, named = opening.map(is_serial_date), opening.map(word).isin(DATES).any()
     for label in [] if (named & counts.any()).any() else counts.columns[counts.any()][:1]:
         steps = np.diff(opening.loc[counts[label], label].astype(float).iloc[:3])
         named[label] = label == opening.columns[0] and ((steps >= 0).all() or (steps <= 0).all())
@@ -67,9 +74,9 @@ def _counts(opening: pd.DataFrame) -> pd.DataFrame:
 
 
 def _date_column(opening: pd.DataFrame) -> tuple[int, "pd.Series[bool]"]:
-    """Its label, and which of the opening lines have a date in it."""
+    """Returns the label of the column of dates, and which opening lines have a date in it."""
     dated, named = opening.map(looks_like_a_date), opening.map(word).isin(DATES).any()
-    counted = _counts(opening)
+    counted = _serial_dates(opening)
     is_counted = dated.sum().max() < counted.sum().max()  # then the others are a title's
     dated = counted if is_counted else dated | (counted & named)
     if not dated.any(axis=None):
@@ -83,9 +90,10 @@ def _date_column(opening: pd.DataFrame) -> tuple[int, "pd.Series[bool]"]:
 
 
 def _first_section(body: pd.DataFrame, label: int, titles: pd.Index, alone: bool) -> pd.DataFrame:
-    """With the later ones that carry it on. Under a title, a file may hold yearly figures too.
+    """Returns the first table in the body, with any later sections that continue it.
 
-    If `alone`, one with the same dates is another table too; otherwise they have to agree.
+    A section of yearly figures is left out. If `alone`, so is a section that repeats the dates;
+    otherwise its values must agree with the first's.
     """
     edges = np.unique([0, *body.index.searchsorted(titles.to_numpy()), len(body)])
     first, *others = (body.iloc[start:end] for start, end in pairwise(edges))
@@ -102,7 +110,7 @@ def _first_section(body: pd.DataFrame, label: int, titles: pd.Index, alone: bool
 
 
 def _with_times_joined(head: pd.DataFrame, body: pd.DataFrame, label: int) -> pd.DataFrame:
-    """Where the time of day has a column of its own."""
+    """Appends the time of day to the dates, if it has a column of its own."""
     opening = body.head(OPENING_LINES)
     for other in body.columns[:6].drop([label], errors="ignore"):
         times = body[other]
@@ -116,7 +124,7 @@ def _with_times_joined(head: pd.DataFrame, body: pd.DataFrame, label: int) -> pd
 
 
 def _header(opening: pd.DataFrame, label: int, dated: "pd.Series[bool]", first: Any) -> int | None:
-    """The line that names the columns, above the `first` line of prices."""
+    """Returns the number of the line that names the columns, above the `first` line of prices."""
     above = opening[(opening.index < first) & ~dated]
     if len(named := above.index[above[label].map(word).isin(DATES)]):
         return int(named[-1])
@@ -128,9 +136,9 @@ def _header(opening: pd.DataFrame, label: int, dated: "pd.Series[bool]", first: 
 
 
 def table_of(cells: pd.DataFrame, date_order: str | None, alone: bool) -> Table:
-    """If `alone`, a later table on the same dates is left out."""
+    """Finds the table among the cells. If `alone`, a later table on the same dates is left out."""
     if not cells.head(OPENING_LINES).map(looks_like_a_date).sum().max() > 2:
-        cells = _with_parts_joined(cells)
+        cells = _with_date_parts_joined(cells)
     opening = cells.head(OPENING_LINES)
     label, dated = _date_column(opening)
     priced = _has_a_number(opening.drop(columns=label))

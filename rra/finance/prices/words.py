@@ -1,4 +1,4 @@
-"""Headings that say what a column holds. Where none is known, its numbers have to tell."""
+"""The column headings that are recognised. Without one, `structure` looks at the numbers."""
 
 import re
 
@@ -23,9 +23,9 @@ ALSO_TICKERS = ["price", "last", "nav", "value", "prc"]
 MIDPOINTS = ["prc", "dlyprc", "mthprc"]
 """CRSP's prices, which are negative where they are the middle of the bid and the ask."""
 PRICES = [*ADJUSTED, *_CLOSES, *MIDPOINTS[1:], *ALSO_TICKERS]
-"""The best first."""
+"""The headings of price columns, in order of preference."""
 FRACTIONS = ["ret", "dlyret", "mthret"]
-"""CRSP's returns."""
+"""The headings of CRSP's returns, which are fractions."""
 RETURNS = [*FRACTIONS, "totalreturn", "return", "returns", "retx", "dailyreturn", "monthlyreturn"]
 BESIDES = {"open", "high", "low", "volume", "vol", "change", "dividend", "dividends"}
 NOTES = {"comment", "comments", "currency", "notes", "remarks", "source", "weekday"}
@@ -37,12 +37,12 @@ DAYS = {"day", "tag", "jour", "dia", "día", "giorno", "日"}
 
 
 def word(text: str) -> str:
-    """Without its case, spaces and punctuation."""
+    """Returns the text in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", text).lower()
 
 
 def field_of(text: str) -> str:
-    """A heading's `word`, without a number before it, and "adjclose" for any adjusted close."""
+    """Returns a heading's `word` without a leading number, or "adjclose" for any adjusted close."""
     plain = word(re.sub(r"^\d+\. ", "", text))
     is_adjusted = _ADJUSTMENT.search(plain) and any(x in plain for x in (*_CLOSES, "closing"))
     return ADJUSTED[0] if is_adjusted and plain not in ADJUSTED else plain
