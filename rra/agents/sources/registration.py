@@ -47,9 +47,7 @@ def _is_same_attribute(actual: Any, expected: Any) -> bool:
     if isinstance(actual, gymnasium.Space):
         return bool(actual == expected)
     try:
-        return bool(
-            actual is expected or pickle.dumps(actual) == pickle.dumps(expected)
-        )  # never loaded
+        return actual is expected or pickle.dumps(actual) == pickle.dumps(expected)  # never loaded
     except Exception:  # a handle into a physics engine, or a function put in a method's place
         return type(actual) is type(expected) and not callable(actual)
 
