@@ -1,7 +1,7 @@
 """Rewrites a graph in the few operations that every back end has."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from rra_kernels.graph import Node, rebuild, reduce
 from rra_kernels.symbols import Symbol, apply
@@ -23,9 +23,10 @@ def _expm1(x: Symbol) -> Symbol:
     return _where(abs(x) < 1, near_zero, rounded - 1)
 
 
-def _tanh(x: Symbol) -> Symbol:
-    shrunk = _expm1(-2 * abs(x))
-    return _where(x < 0, shrunk, -shrunk) / (shrunk + 2)
+def tanh(x: Symbol, expm1: Callable[[Symbol], Symbol] = _expm1) -> Symbol:
+    """Returns tanh(x), given an `expm1` that need only be right from -40 to 40."""
+    grown = expm1(2 * x.clamp(-20, 20))  # beyond, tanh rounds to 1 or -1
+    return grown / (grown + 2)
 
 
 def _logaddexp(x: Symbol, y: Symbol) -> Symbol:
@@ -39,18 +40,20 @@ def _pow(base: Symbol, exponent: Symbol) -> Symbol:
     return _where(base < 0, _where(sign == 0, math.nan, sign * size), size)
 
 
-EXPANSIONS: dict[str, Callable[..., Symbol]] = {
+_EXPANSIONS: dict[str, Callable[..., Symbol]] = {
     "log1p": _log1p,
     "expm1": _expm1,
-    "tanh": _tanh,
+    "tanh": tanh,
     "logaddexp": _logaddexp,
     "pow": _pow,
 }
 
 
-def lower(roots: Iterable[Node]) -> tuple[Node, ...]:
+def lower(roots: Iterable[Node], keep: Container[str] = ()) -> tuple[Node, ...]:
+    """Returns the graphs with each composite operation expanded, except those in `keep`."""
+
     def expand(node: Node, args: list[Node]) -> Node:
-        expansion = EXPANSIONS.get(node.op)
+        expansion = None if node.op in keep else _EXPANSIONS.get(node.op)
         return expansion(*map(Symbol, args)).node if expansion else rebuild(node, args)
 
     return reduce(roots, expand)

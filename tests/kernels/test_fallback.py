@@ -28,7 +28,7 @@ print(*(str(x.message).replace(" ", "_") for x in caught))
 PRIVATE_PARTS = {
     "TorchDispatchMode": "del torch.utils._python_dispatch.TorchDispatchMode",
     "tree_map_only": "del torch.utils._pytree.tree_map_only",
-    "get_or_insert_function": "import numba.core.cgutils as x; del x.get_or_insert_function",
+    "StarArgTuple": "import numba; del numba.types.StarArgTuple",
     "_renamed_hooks": "import rra.agents.base.recompilation as x; x._HOOKS = ['_renamed_hooks']",
 }
 

@@ -29,7 +29,7 @@ for each in found:
     digest.update(each.tobytes())
 print(digest.hexdigest(), "numba" in sys.modules)
 """
-MATHS = "sin cos exp log pow fmod floor rint fma"
+MATHS = "sin cos pow fmod floor rint fma"
 C_LIBRARY = {"memcpy", "memset", *(x + size for x in MATHS.split() for size in ("", "f"))}
 TARGETS = {  # each with what its system's libraries add
     ("x86_64-unknown-linux-gnu", "x86-64", ""): {"sincos", "sincosf"},
@@ -77,7 +77,7 @@ def test_typical_objects_need_only_the_c_library_on_each_platform(monkeypatch):
     Holder(lambda x: (x.log(), x.exp(), x.fmod(3), x.round(), x**1.5)).run(np.ones(5))
     quick("A2C", "Pendulum-v1", "dmax(0.91)").learn(8)
     for target, needed in machine.needed.items():
-        assert {"log", "exp"} <= needed <= C_LIBRARY | TARGETS[target], target
+        assert {"pow", "fmod"} <= needed <= C_LIBRARY | TARGETS[target], target
 
 
 def test_an_object_that_calls_what_is_not_there_is_refused(tmp_path, monkeypatch):

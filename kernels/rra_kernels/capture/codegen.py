@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rra_kernels.capture.instructions import Function, Vector, constant
 from rra_kernels.capture.loops import REDUCTIONS, Loop
-from rra_kernels.capture.tiling import WIDEST_STRIDE, Tile, varies
+from rra_kernels.capture.tiling import Tile, varies
 from rra_kernels.graph import Node, ordered
+from rra_kernels.simd import memory
+from rra_kernels.simd.emitter import Emitter, Integer, Vector, constant
 
 _IDENTITIES = {"add": 0, "maximum": -math.inf, "minimum": math.inf}
 
@@ -15,13 +16,13 @@ _IDENTITIES = {"add": 0, "maximum": -math.inf, "minimum": math.inf}
 class _Position(NamedTuple):
     """Where a tile begins along an axis, and how far it reaches."""
 
-    start: object
+    start: Integer
     extent: int
 
 
 class Nest:
-    def __init__(self, loop: Loop, tile: Tile, declarations: set[str]) -> None:
-        self._loop, self._tile, self._code = loop, tile, Function(declarations)
+    def __init__(self, loop: Loop, tile: Tile) -> None:
+        self._loop, self._tile, self._code = loop, tile, Emitter()
         self._sizes, self._reduction = loop.sizes, loop.reduction
         self._steps = [1] * len(self._sizes)
         self._steps[tile.across] = tile.lanes
@@ -50,7 +51,7 @@ class Nest:
         code, (axis, *inner) = self._code, axes
         step = self._steps[axis]
         tiles, rest = divmod(self._sizes[axis], step)
-        bounds: list[object] = [0, tiles * step]
+        bounds: list[Integer] = [0, tiles * step]
         if axis == self._shared:
             parts = "%part", code.emit("add i64 %part, 1")
             shares = (
@@ -58,10 +59,10 @@ class Nest:
             )
             bounds = [code.emit(f"mul i64 {x}, {step}") for x in shares]
         if tiles:
-            with code.counting(bounds[0], bounds[1], step, []) as index:
+            with code.loop(bounds[0], bounds[1], step, []) as index:
                 self._walk(inner, at | {axis: _Position(index, step)})
         if rest:  # once, in the first part
-            with code.counting("%part" if axis == self._shared else 0, 1, 1, []):
+            with code.loop("%part" if axis == self._shared else 0, 1, 1, []):
                 self._walk(inner, at | {axis: _Position(tiles * step, rest)})
 
     def _store(self, at: dict[int, _Position]) -> None:
@@ -78,7 +79,7 @@ class Nest:
                 pointer, offsets = self._address(place, at, row, lanes, known[row])
                 stores.append((pointer, value, place.label.strides[across], offsets))
         for each in stores:
-            self._code.store(*each)
+            memory.store(self._code, *each)
 
     def _reduce(
         self, node: Node, at: dict[int, _Position], rows: range, lanes: int
@@ -91,13 +92,13 @@ class Nest:
             width = max(lanes, step)
             padded = 1 << (width - 1).bit_length()  # LLVM would carry any other lane by lane
             totals = [constant(_IDENTITIES[op], dtype, padded) for _ in rows]
-            with code.counting(start, stop, step, totals) as index:
+            with code.loop(start, stop, step, totals) as index:
                 inside = at | {axis: _Position(index, step)}
                 for row in rows:
                     (term,) = self._values(node.args, inside, row, width, {})
-                    totals[row] = code.operate(op, totals[row], code.resized(term, padded))
-            totals = [code.resized(x, width) for x in totals]
-            return [code.horizontal(op, x) for x in totals] if step > 1 else totals
+                    totals[row] = code.operate(op, totals[row], code.resize(term, padded))
+            totals = [code.resize(x, width) for x in totals]
+            return [code.reduce_lanes(op, x) for x in totals] if step > 1 else totals
 
         rest = length % step
         if not rest or rest == length:
@@ -135,17 +136,19 @@ class Nest:
         pointer = self._names[buffer, dtype]
         for axis, (index, _) in at.items():
             if strides[axis]:
-                pointer = code.moved(
-                    pointer, dtype, code.emit(f"mul nsw i64 {index}, {strides[axis]}")
+                pointer = memory.advance(
+                    code, pointer, dtype, code.emit(f"mul nsw i64 {index}, {strides[axis]}")
                 )
         offset += row * strides[self._tile.down or 0] - self.starts[buffer, dtype]
-        pointer = code.moved(pointer, dtype, offset)
+        pointer = memory.advance(code, pointer, dtype, offset)
         if not node.args:
             return pointer, None
         (offsets,) = self._values(node.args, at, row, lanes, known)
         if lanes > 1 and varies(node.args[0], self._tile.across):
             return pointer, offsets
-        return code.moved(pointer, dtype, code.emit(f"extractelement {offsets}, i32 0")), None
+        return memory.advance(
+            code, pointer, dtype, code.emit(f"extractelement {offsets}, i32 0")
+        ), None
 
     def _load(
         self, node: Node, at: dict[int, _Position], row: int, lanes: int, known: dict[Node, Vector]
@@ -153,8 +156,15 @@ class Nest:
         code, (dtype, _, _, strides), (across, side, down, _) = self._code, node.label, self._tile
         pointer, offsets = self._address(node, at, row, lanes, known)
         square = down is not None and at[down].extent == lanes == side and not self._reduction
-        if square and not node.args and strides[down or 0] == 1 and strides[across] > WIDEST_STRIDE:
+        if (
+            square
+            and not node.args
+            and strides[down or 0] == 1
+            and strides[across] > memory.WIDEST_STRIDE
+        ):
             corner, _ = self._address(node, at, 0, lanes, known)
-            columns = (code.moved(corner, dtype, lane * strides[across]) for lane in range(side))
-            return code.transposed([code.load(x, dtype, side, 1) for x in columns])[row]
-        return code.load(pointer, dtype, lanes, strides[across], offsets)
+            columns = (
+                memory.advance(code, corner, dtype, lane * strides[across]) for lane in range(side)
+            )
+            return code.transpose(*[memory.load(code, x, dtype, side, 1) for x in columns])[row]
+        return memory.load(code, pointer, dtype, lanes, strides[across], offsets)

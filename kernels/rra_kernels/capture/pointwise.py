@@ -9,11 +9,10 @@ import torch
 from rra_kernels.capture.loops import cast, typed
 from rra_kernels.capture.sites import Unsupported
 from rra_kernels.graph import ONE, ZERO, Node, reduce
-from rra_kernels.lowering import EXPANSIONS
+from rra_kernels.lowering import lower
 from rra_kernels.symbols import FUNCTIONS, Symbol, apply, number
 
 _where = FUNCTIONS["where"]
-_LN2_HIGH = 355 / 512  # short, so that its product with an exponent is exact
 
 
 def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Symbol:
@@ -80,42 +79,6 @@ def is_exact_on_integers(name: str, args: Sequence[Any]) -> bool:
     return name not in _BY_WAY_OF_FLOATS and all(abs(x) < 2**53 for x in args if type(x) is int)
 
 
-def _split_exp(x: Symbol) -> tuple[Symbol, Symbol]:
-    """n and p, with exp(x) = 2^n (1 + p) to float32's precision."""
-    n = apply("rint", x * (1 / math.log(2)))
-    rest = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
-    series: Any = 1 / math.factorial(7)
-    for order in range(6, 0, -1):
-        series = series * rest + 1 / math.factorial(order)
-    return n, series * rest
-
-
-def _exp(x: Symbol) -> Symbol:
-    n, p = _split_exp(x.clamp(-105, 89))
-    half = (n * 0.5).floor()  # 2^n itself may be out of range
-    return (1 + p) * apply("two_to", half) * apply("two_to", n - half)
-
-
-def _tanh(x: Symbol) -> Symbol:
-    n, p = _split_exp(2 * x.clamp(-10, 10))
-    power = apply("two_to", n)
-    above_one = power * p + (power - 1)
-    return above_one / (above_one + 2)
-
-
-_FLOAT64 = {name: x for name, x in EXPANSIONS.items() if name != "pow"}
-_FLOAT32 = _FLOAT64 | {"exp": _exp, "tanh": _tanh}  # LLVM would call libm for each lane
-
-
-def _expanded(root: Node, expansions: dict[str, Callable[..., Symbol]]) -> Node:
-    def expand(node: Node, args: list[Node]) -> Node:
-        if node.op in expansions:
-            return expansions[node.op](*map(Symbol, args)).node
-        return Node(node.op, tuple(args), node.label) if args else node
-
-    return reduce([root], expand)[0]
-
-
 def graph_of(value: Any, dtype: str) -> Node:
     """A number, or a symbol over loads, computed in `dtype`."""
 
@@ -136,8 +99,7 @@ def graph_of(value: Any, dtype: str) -> Node:
             node.op, "bool" if node.is_condition else dtype, *(cast(x, dtype) for x in args)
         )
 
-    root = _expanded(number(value), _FLOAT32 if dtype == "float32" else _FLOAT64)
-    return reduce([root], give_type)[0]
+    return reduce(lower([number(value)], keep=("pow", "tanh")), give_type)[0]
 
 
 def common_dtype(operands: list[Any]) -> torch.dtype:

@@ -11,11 +11,12 @@ import torch
 
 from rra_kernels.capture import fusion
 from rra_kernels.capture.codegen import Nest
-from rra_kernels.capture.instructions import Function
 from rra_kernels.capture.loops import ITEM_SIZES, Loop
 from rra_kernels.capture.recorder import Recorder
 from rra_kernels.capture.tiling import Registers, collapsed, tile_for
 from rra_kernels.cpu import linking, threads
+from rra_kernels.simd.emitter import Emitter
+from rra_kernels.simd.memory import advance
 
 _CYCLES_TO_SHARE_A_LOOP = 6_000
 _WORK_TO_WAKE_THREADS = 10_000_000  # elements; once woken, they spin on the other cores for a while
@@ -34,12 +35,11 @@ def _registers() -> Registers:
 
 def _assembly(loops: Sequence[Loop], places: dict[int, Place], shared: bool, symbol: str) -> str:
     """If `shared`, each thread of a team runs it, and they wait for each other between loops."""
-    declarations: set[str] = set()
     functions: dict[str, str] = {}  # twins and layers repeat
-    main = Function(declarations)
+    main = Emitter()
 
     def word(index: int) -> str:
-        return main.emit(f"load ptr, ptr {main.moved('%words', 'int64', index)}")
+        return main.emit(f"load ptr, ptr {advance(main, '%words', 'int64', index)}")
 
     part, parts, was_split = "0", "1", False
     if shared:
@@ -47,10 +47,11 @@ def _assembly(loops: Sequence[Loop], places: dict[int, Place], shared: bool, sym
         part, parts = (main.emit(f"zext i32 {x} to i64") for x in calls)
     for index, loop in enumerate(map(collapsed, loops)):
         tile, cycles = tile_for(loop, _registers())
-        nest = Nest(loop, tile, declarations)
+        nest = Nest(loop, tile)
         name = functions.setdefault(nest.text, f"@loop{index}")
         pointers = ", ".join(
-            "ptr " + main.moved(word(places[x][0]), "bool", places[x][1] + at * ITEM_SIZES[dtype])
+            "ptr "
+            + advance(main, word(places[x][0]), "bool", places[x][1] + at * ITEM_SIZES[dtype])
             for (x, dtype), at in nest.starts.items()
         )
         split = shared and bool(loop.shape) and cycles >= _CYCLES_TO_SHARE_A_LOOP
@@ -59,12 +60,12 @@ def _assembly(loops: Sequence[Loop], places: dict[int, Place], shared: bool, sym
         if split or not shared:
             main.lines.append(f"call void {name}(i64 {part}, i64 {parts}, {pointers})")
         else:
-            with main.counting(part, 1, 1, []):  # the first thread alone
+            with main.loop(part, 1, 1, []):  # the first thread alone
                 main.lines.append(f"call void {name}(i64 0, i64 1, {pointers})")
         was_split = split
     defined = [f"define internal void {name}{text}" for text, name in functions.items()]
     head = f"define void @{symbol}(ptr %words) {{"
-    return "\n".join([*sorted(declarations), *defined, head, *main.lines, "ret void", "}"])
+    return "\n".join([*defined, head, *main.lines, "ret void", "}"])
 
 
 class _Native:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from rra_kernels.capture.loops import Loop, loads_in, with_args
 from rra_kernels.graph import Node, ordered, reduce
+from rra_kernels.simd.elementary import ELEMENTARY
+from rra_kernels.simd.memory import WIDEST_STRIDE
 
-WIDEST_STRIDE = 4
-"""Up to here, elements are picked from whole vectors; beyond, they are fetched one by one."""
+_ELEMENTARY = 15  # cycles for exp, log or tanh
 _HORIZONTAL = 8  # the cost of reducing a vector's lanes
 
 
@@ -57,7 +58,7 @@ def varies(node: Node, axis: int) -> bool:
 
 def _cost(nodes: list[Node], axis: int, lanes: int) -> float:
     """Of these nodes on one vector, roughly in cycles."""
-    cost = len(nodes) / 2
+    cost = sum(_ELEMENTARY if node.op in ELEMENTARY else 0.5 for node in nodes)
     for node in (x for x in nodes if x.op == "load" and lanes > 1):
         stride = node.label.strides[axis]
         if stride > WIDEST_STRIDE or any(varies(index, axis) for index in node.args):

@@ -1,6 +1,5 @@
 """Divides a launch among threads, and calls its kernel."""
 
-import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rra_kernels.cpu import linking
-from rra_kernels.cpu.codegen import Kernel, Task, most_lanes
+from rra_kernels.cpu.addresses import address
+from rra_kernels.cpu.codegen import Kernel, Task
+from rra_kernels.cpu.schedules import widest_panel
 from rra_kernels.cpu.threads import run_on
 from rra_kernels.launch import Launch
 
@@ -20,25 +21,21 @@ _ELEMENTS_IN_CACHE = 1 << 20  # up to here, prefetching only costs
 _PREFETCHED_LANES = 512
 _TRANSPOSED_PANEL = 32  # each lane of a transposed input keeps a cache line of its own busy
 
-_pointer_at = ctypes.c_size_t.from_address
-# PyArray_DATA is the field after the object's header, and far quicker to read than `ctypes.data`.
-_DATA, _sample = object.__basicsize__, np.zeros(1)
-_IS_AS_KNOWN = _pointer_at(id(_sample) + _DATA).value == _sample.ctypes.data
 
-
-def address(buffer: Any) -> int:
-    if type(buffer) is np.ndarray:
-        return _pointer_at(id(buffer) + _DATA).value if _IS_AS_KNOWN else buffer.ctypes.data
-    return buffer.data_ptr()  # type: ignore[no-any-return]
-
-
-def object_code(source: str, symbol: str, machine: Any) -> bytes:
+def _build(source: str, symbol: str, machine: Any) -> bytes:
     from rra_kernels.cpu import compiler  # Numba is slow to import
 
     return compiler.object_code(source, symbol, machine)
 
 
+def load_kernel(source: str) -> linking.Native:
+    """Returns the Numba source as a native function, compiling it unless it is in the cache."""
+    return linking.load(source, partial(_build, source))
+
+
 class Cpu(NamedTuple):
+    """The `Backend` that runs Numba kernels, on at most `threads` threads."""
+
     threads: int
 
     def _useful_threads(self, launch: Launch) -> int:
@@ -53,7 +50,7 @@ class Cpu(NamedTuple):
     def _tasks(self, launch: Launch) -> list[Task]:
         pieces = min(self._useful_threads(launch), launch.lanes // _LANES_PER_THREAD) or 1
         edges = [launch.lanes * piece // pieces // 64 * 64 for piece in range(pieces)]
-        panel = most_lanes(launch)
+        panel = widest_panel(launch)
         if any(abs(x.lane_stride) > abs(x.row_stride) > 0 for x in launch.inputs.values()):
             panel = min(panel, _TRANSPOSED_PANEL)
         ahead = -(-_PREFETCHED_LANES // min(panel, launch.lanes // pieces))
@@ -72,7 +69,7 @@ class Cpu(NamedTuple):
 
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
         kernel, tasks = Kernel(launch), self._tasks(launch)
-        native = linking.load(kernel.source, partial(object_code, kernel.source))
+        native = load_kernel(kernel.source)
         words = kernel.words(tasks)
         call = native if len(tasks) == 1 else partial(run_on, self.threads, native)
         pack = struct.Struct(f"q{len(launch.buffers)}Q").pack

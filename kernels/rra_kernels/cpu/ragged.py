@@ -5,14 +5,13 @@ Episode e is `rewards[edges[e]:edges[e + 1]]`.
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rra_kernels.cpu import linking
-from rra_kernels.cpu.backend import ELEMENTS_PER_THREAD, Cpu, address, object_code
-from rra_kernels.cpu.codegen import WIDTH
+from rra_kernels.cpu.addresses import address
+from rra_kernels.cpu.backend import ELEMENTS_PER_THREAD, Cpu, load_kernel
+from rra_kernels.cpu.schedules import WIDTH
 from rra_kernels.cpu.threads import run_on
 from rra_kernels.graph import Node
 from rra_kernels.launch import ITEM_SIZES
@@ -25,7 +24,7 @@ _HEAD = """\
 def kernel(words):
     rewards, edges, cuts, tasks = words[1], integers(words[2]), integers(words[3]), words[4]
     for _ in range(tasks):
-        task = take_turn(words)
+        task = fetch_and_increment(words)
         if task >= tasks:
             break
         first, last = cuts[task], cuts[task + 1]
@@ -88,14 +87,9 @@ def _run_of_steps(out: Writer, step: Sequence[Node], dtype: str) -> None:
         for line in range(0, item * WIDTH * WIDTH, 64):
             out.line(f"prefetch(ahead + {line})")
         rows = out.assign("r", [f'load({x} - back, count, "{dtype}", {WIDTH}, 1)[0]' for x in ends])
-        zipped = [str(lane // 2 + lane % 2 * WIDTH) for lane in range(2 * WIDTH)]
-        halves = ", ".join(zipped[:WIDTH]), ", ".join(zipped[WIDTH:])
-        for level in range(WIDTH.bit_length() - 1):
-            pairs = zip(rows[: WIDTH // 2], rows[WIDTH // 2 :], strict=True)
-            shuffles = [f"permute({x}, {y}, {half})" for x, y in pairs for half in halves]
-            rows = out.assign(f"r{level}_", shuffles)
-        for index, row in enumerate(rows):
-            out.line(f'store(block + {64 * index}, {WIDTH}, "float64", ({row},))')
+        out.line(f"columns = transpose({', '.join(rows)})")
+        for k in range(WIDTH):
+            out.line(f'store(block + {64 * k}, {WIDTH}, "float64", (columns[{k}],))')
         with out.block("for k in range(count - 1, -1, -1)"):
             out.line(f'(reward,) = load(block + 64 * k, {WIDTH}, "float64", {WIDTH}, 1)')
             names = named(states(len(step)), before) | {column("rewards"): "reward"}
@@ -105,10 +99,7 @@ def _run_of_steps(out: Writer, step: Sequence[Node], dtype: str) -> None:
 
 
 def _launcher(source: str, constants: Sequence[float] = ()) -> Callable[..., None]:
-    native, numbers = (
-        linking.load(source, partial(object_code, source)),
-        np.array(constants).tobytes(),
-    )
+    native, numbers = load_kernel(source), np.array(constants).tobytes()
 
     def launch(cpu: Cpu, rewards: Any, edges: Any, *others: Any) -> None:
         tasks = max(min(cpu.threads, len(rewards) // ELEMENTS_PER_THREAD, len(edges) - 1), 1)
