@@ -18,7 +18,7 @@ class Map(NamedTuple):
     """x -> clamp(slope * x + offset if keep else offset, low, high). No field depends on x."""
 
     keep: Node = ONE
-    """0 after a reset. A slope of zero would not do: 0 * inf is NaN."""
+    """1, or 0 after a reset. A slope of zero would not do: 0 * inf is NaN."""
     slope: Node = ONE
     offset: Node = ZERO
     low: Node = LOWEST
@@ -33,6 +33,8 @@ IDENTITY = Map()
 
 
 def is_positive(node: Node) -> bool:
+    """Whether the node is above zero for any input, as far as its constants prove."""
+
     def visit(node: Node, args: list[bool]) -> bool:
         if node.op == "constant":
             return bool(node.label > 0)
@@ -51,7 +53,7 @@ def _select(test: Node, yes: Map, no: Map) -> Map:
 
 
 def _operate(op: str, inner: Map, other: Node) -> Map | None:
-    """The map x -> op(inner(x), other)."""
+    """Returns the map x -> op(inner(x), other), or None if that is not a `Map`."""
 
     def moved(field: Node, neutral: Node) -> Node:
         return field if field == neutral else call(op, field, other)
@@ -81,7 +83,7 @@ def _add(left: Map | Node, right: Map) -> Map | None:
 
 
 def read(step: Node, variable: Node) -> Map | None:
-    """`step` as a map of `variable`; None if it is not one, or if it reads another state."""
+    """Returns `step` as a map of `variable`, or None if it is not one or reads another state."""
     if any(other != variable for other in leaves([step], variable.op)):
         return None
 
@@ -120,11 +122,12 @@ def _line(outer: Map, x: Node) -> Node:
 
 
 def evaluate(outer: Map, x: Node) -> Node:
+    """Returns the map applied to `x`."""
     return call("minimum", call("maximum", _line(outer, x), outer.low), outer.high)
 
 
 def compose(inner: Map, outer: Map, *, positive: bool) -> Map:
-    """The map x -> outer(inner(x)). A `positive` slope stays so, lest it meet an infinite x."""
+    """Returns x -> outer(inner(x)). A `positive` slope is kept above 0, since 0 * inf is NaN."""
     slope = call("mul", inner.slope, outer.slope)
     if positive and slope != ONE:
         slope = call("maximum", slope, TINY)
@@ -166,7 +169,7 @@ class Composition:
         return [Map(**{name: fields[i] for name, i in slots.items()}) for slots in self._slots]
 
     def combine(self, earlier: Sequence[Node], later: Sequence[Node]) -> tuple[Node, ...]:
-        """The fields of two runs of rows, taken one after the other."""
+        """Returns the fields of two runs of rows, taken one after the other."""
         combined = list(self.identity)
         pairs = zip(self._unpack(earlier), self._unpack(later), strict=True)
         for (inner, outer), slots, positive in zip(pairs, self._slots, self._positive, strict=True):
@@ -176,5 +179,5 @@ class Composition:
         return tuple(combined)
 
     def advance(self, state: Sequence[Node], fields: Sequence[Node]) -> tuple[Node, ...]:
-        """The state after the rows that `fields` stands for."""
+        """Returns the state after the rows that `fields` stands for."""
         return tuple(map(evaluate, self._unpack(fields), state))

@@ -10,7 +10,7 @@ class UncompiledWarning(RuntimeWarning):
 
 
 def warn_uncompiled(cause: Exception) -> None:
-    """Python shows each distinct cause once."""
+    """Issues an `UncompiledWarning`, which Python shows once for each distinct cause."""
     reason = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:200]}"
     warnings.warn(
         f"rra could not compile, and goes on uncompiled, which is slower. The cause: {reason}",

@@ -39,6 +39,7 @@ class Node:
 
 
 def leaf(op: str, label: Hashable = None) -> Node:
+    """Returns a node without arguments, such as an input."""
     return Node(op, (), label)
 
 
@@ -50,7 +51,7 @@ ZERO, ONE = constant(0), constant(1)
 
 
 def call(op: str, *args: Node) -> Node:
-    """A node for `op`, less the steps that cannot change the result, even on NaN or infinity."""
+    """Returns a node for `op`, simplified only in ways that hold for NaN and infinity too."""
     if op in ("add", "mul") and all(arg.op == "constant" for arg in args):
         left, right = (arg.label for arg in args)
         return constant(left + right if op == "add" else left * right)
@@ -76,7 +77,7 @@ _NEUTRAL = {
 
 
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
-    """Each node under `roots` once, arguments first, not looking beneath those that `stop`."""
+    """Returns the nodes in topological order, treating any for which `stop` holds as leaves."""
     done: dict[Node, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
@@ -92,6 +93,7 @@ def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -
 
 
 def leaves(roots: Iterable[Node], op: str) -> list[Node]:
+    """Returns the nodes under `roots` whose operation is `op`."""
     return [node for node in ordered(roots) if node.op == op]
 
 
@@ -100,7 +102,10 @@ def reduce(
     visit: Callable[[Node, list[Result]], Result],
     known: Mapping[Node, Result] | None = None,
 ) -> tuple[Result, ...]:
-    """Each root's result, where a node's is `known` or `visit(node, its arguments' results)`."""
+    """Folds the graphs bottom-up by `visit(node, its arguments' results)`, for each root's result.
+
+    A node that is in `known` has that result, and its arguments are not visited.
+    """
     roots = list(roots)
     results = dict(known or {})
     for node in ordered(roots, results.__contains__):
@@ -110,8 +115,10 @@ def reduce(
 
 
 def rebuild(node: Node, args: list[Node]) -> Node:
+    """Returns the node's operation on other arguments, or a leaf as it is."""
     return call(node.op, *args) if args else node
 
 
 def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> tuple[Node, ...]:
+    """Returns the graphs with each key of `replacements` replaced by its value."""
     return reduce(roots, rebuild, replacements)

@@ -39,18 +39,20 @@ class Layout(NamedTuple):
 
 
 def placeholders(role: str, count: int) -> tuple[Node, ...]:
+    """Returns `count` leaves that stand for values which the generated code supplies."""
     return tuple(leaf(role, index) for index in range(count))
 
 
 @dataclass(frozen=True)
 class Parallel:
-    """A scan's step in associative form: any run of rows has `fields`, and runs combine."""
+    """A scan's step as a monoid, for a parallel scan: its fields stand for a run of rows."""
 
     fields: tuple[Node, ...]
-    """Those of one row."""
+    """The fields of a single row."""
     identity: tuple[Node, ...]
+    """The fields of no rows."""
     combine: tuple[Node, ...]
-    """Those of two runs, from the placeholders "earlier" and "later"."""
+    """The fields of two consecutive runs, from the placeholders "earlier" and "later"."""
     advance: tuple[Node, ...]
     """The state after a run, from the state before it and the placeholders "later"."""
 
@@ -72,7 +74,7 @@ class Launch:
     has_start: bool = False
     """Whether the state starts from a float64 buffer of [chunks, lanes, size]."""
     last_only: bool = False
-    """Store only the outputs of each chunk's last step, in the chunk's row."""
+    """Whether to store only the outputs of each chunk's last step, in the chunk's row."""
 
     @property
     def chunk_rows(self) -> int:
@@ -80,12 +82,12 @@ class Launch:
 
     @property
     def buffers(self) -> list[str]:
-        """Their names in the generated code."""
+        """The buffers' names in the generated code."""
         outputs = [f"out{index}" for index in range(len(self.scan.outputs))]
         return [*self.inputs, *outputs, *["start"] * self.has_start]
 
     def loads(self) -> dict[str, list[Node]]:
-        """The leaves that read each input."""
+        """Returns the leaves that read each input."""
         read = [node for node in ordered(self.scan.roots) if node.op in ("column", "flag")]
         return {name: [node for node in read if node.label[0] == name] for name in self.inputs}
 
@@ -95,21 +97,23 @@ class Launch:
         return all(x.row_stride == self.lanes * x.lane_stride for x in self.inputs.values())
 
     def outputs_after_step(self) -> list[tuple[Node, ...]]:
-        """The outputs, reading the placeholders "after" instead of taking the step themselves."""
+        """Returns the outputs with the new state replaced by the placeholders "after"."""
         step = self.scan.step
         after = dict(zip(step, placeholders("after", len(step)), strict=True))
         return [substitute(output, after) for output in self.scan.outputs]
 
 
 class Backend(Protocol):
+    """A code generator and its device."""
+
     def chunks(self, launch: Launch) -> int:
-        """How many chunks pay for a launch that has a parallel form."""
+        """Returns how many chunks of rows to run at once, for a launch with a parallel form."""
 
     def source(self, launch: Launch) -> str:
-        """The generated code."""
+        """Returns the generated code."""
 
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
-        """A function that runs the launch on its buffers."""
+        """Returns a function that runs the launch on its buffers."""
 
     def scratch(self, size: int) -> Any:
-        """A buffer of float64."""
+        """Returns an uninitialised buffer of `size` float64 on the device."""

@@ -5,7 +5,7 @@ import threading
 
 
 def fork_safe_lock() -> "threading.RLock":
-    """A fork waits until it is free. It is never collected, so make one for a module."""
+    """Returns a lock that a fork waits for. It is never freed, so make one for each module."""
     lock = threading.RLock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(

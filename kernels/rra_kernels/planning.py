@@ -12,7 +12,7 @@ from rra_kernels.launch import Backend, Launch, Layout, Parallel, placeholders
 from rra_kernels.lowering import lower
 from rra_kernels.scan import Scan, column, states
 
-Step = tuple[Launch, list[int]]
+BoundLaunch = tuple[Launch, list[int]]
 """A launch, and which of the plan's buffers it takes."""
 
 _MOST_FIELDS = 24  # beyond this a tile's fields no longer fit in registers
@@ -20,6 +20,7 @@ _MOST_FIELDS = 24  # beyond this a tile's fields no longer fit in registers
 
 @lru_cache(maxsize=256)
 def _analyse(scan: Scan) -> tuple[Scan, Parallel | None]:
+    """Returns the lowered scan, and its parallel form if every component of its step has one."""
     scan = replace(scan, step=lower(scan.step), outputs=tuple(map(lower, scan.outputs)))
     before = states(len(scan.step))
     maps = []
@@ -41,8 +42,8 @@ def _analyse(scan: Scan) -> tuple[Scan, Parallel | None]:
     )
 
 
-def _windows(whole: Launch, window: int, buffers: list[int]) -> list[Step]:
-    """Every element is a lane of one scan `window` rows deep; a plain scan does the last rows."""
+def _windows(whole: Launch, window: int, buffers: list[int]) -> list[BoundLaunch]:
+    """Returns a launch with a lane for each full window, and a plain scan for the last rows."""
     if not whole.flat:
         raise ValueError("a scan with a window needs contiguous inputs")
     full = (whole.rows - window + 1) * whole.lanes
@@ -50,8 +51,11 @@ def _windows(whole: Launch, window: int, buffers: list[int]) -> list[Step]:
     return [(wide, buffers), (replace(whole, steps=window - 1), buffers)][: 1 + (window > 1)]
 
 
-def _chunked(whole: Launch, parallel: Parallel, buffers: list[int]) -> list[Step]:
-    """Collapse each chunk to one map, scan the maps for each chunk's start, then run the chunks."""
+def _chunked(whole: Launch, parallel: Parallel, buffers: list[int]) -> list[BoundLaunch]:
+    """Returns the three launches of a reduce-then-scan.
+
+    They reduce each chunk to one map, scan the maps for each chunk's start, and run the chunks.
+    """
     count, size = len(parallel.fields), len(whole.scan.step)
     earlier, later = placeholders("earlier", count), placeholders("later", count)
     maps, starts = len(buffers), len(buffers) + 1
@@ -60,7 +64,7 @@ def _chunked(whole: Launch, parallel: Parallel, buffers: list[int]) -> list[Step
 
     extend = substitute(parallel.combine, dict(zip(earlier, states(count), strict=True)))
     step = substitute(extend, dict(zip(later, parallel.fields, strict=True)))
-    collapse = replace(
+    reduce_chunks = replace(
         whole,
         scan=Scan(tuple(x.label for x in parallel.identity), step, (step,), whole.scan.reverse),
         parallel=replace(parallel, advance=extend),
@@ -71,7 +75,7 @@ def _chunked(whole: Launch, parallel: Parallel, buffers: list[int]) -> list[Step
 
     fields = tuple(column("maps", index) for index in range(count))
     step = substitute(parallel.advance, dict(zip(later, fields, strict=True)))
-    link = Launch(
+    scan_chunks = Launch(
         Scan(whole.scan.initial, step, (states(size),)),
         replace(parallel, fields=fields),
         {"maps": Layout.contiguous("float64", whole.lanes, count)},
@@ -82,14 +86,14 @@ def _chunked(whole: Launch, parallel: Parallel, buffers: list[int]) -> list[Step
         has_start=whole.has_start,
     )
     return [
-        (collapse, [*inputs, maps]),
-        (link, [maps, starts, *given_start]),
+        (reduce_chunks, [*inputs, maps]),
+        (scan_chunks, [maps, starts, *given_start]),
         (replace(whole, has_start=True), [*buffers[: len(buffers) - len(given_start)], starts]),
     ]
 
 
-def _tidy(layout: Layout, rows: int, lanes: int) -> Layout:
-    """An axis of one element may have any stride: give it the most convenient."""
+def _canonical(layout: Layout, rows: int, lanes: int) -> Layout:
+    """Returns the layout with a contiguous stride for each axis of one element."""
     if layout.components == 1:
         layout = layout._replace(component_stride=Layout.contiguous(layout.dtype, 1, 1)[-1])
     if lanes == 1:
@@ -111,12 +115,12 @@ class Plan:
     ) -> None:
         (rows, lanes), given = shape, scan
         scan, parallel = _analyse(scan)
-        inputs = {name: _tidy(layout, rows, lanes) for name, layout in inputs.items()}
+        inputs = {name: _canonical(layout, rows, lanes) for name, layout in inputs.items()}
         whole = Launch(scan, parallel, inputs, output_dtype, rows, lanes, rows, has_start=has_start)
         buffers = list(range(len(whole.buffers)))
         self.backend = backend
         self._scratch: list[int] = []
-        self.steps: list[Step] = [(whole, buffers)]
+        self.steps: list[BoundLaunch] = [(whole, buffers)]
         if rows * lanes == 0:
             self.steps = []
         elif not scan.step and whole.flat:
@@ -134,6 +138,7 @@ class Plan:
         return vars(self) | {"_kernel": Kernel(self._compile, self._plain)}
 
     def source(self) -> str:
+        """Returns the generated code of all the launches."""
         return "\n\n".join(self.backend.source(launch) for launch, _ in self.steps)
 
     def _compile(self) -> Callable[[Sequence[Any]], None]:
@@ -147,5 +152,5 @@ class Plan:
         return kernels[0] if len(kernels) == 1 else run_all
 
     def run(self, buffers: Sequence[Any]) -> None:
-        """`buffers` are the inputs, the contiguous outputs to fill, and any start."""
+        """Runs the scan. `buffers` are the inputs, the contiguous outputs, and any start."""
         self._kernel.run(buffers)

@@ -15,7 +15,7 @@ from rra_kernels.scan import FIRST, Scan, column, states
 
 
 def _float64(values: Any) -> Any:
-    """A tensor on a GPU stays there, and all else becomes a NumPy array."""
+    """Returns the values as float64: a tensor if they are on a GPU, and else a NumPy array."""
     if not isinstance(values, torch.Tensor):
         return np.asarray(values, np.float64)
     values = values.detach().double()
@@ -36,7 +36,7 @@ def _fill(output: Any, values: Any) -> None:
 
 
 def run(scan: Scan, inputs: Mapping[str, Any], start: Any = None) -> list[Any]:
-    """The float64 outputs of `scan` on [rows, lanes, components], from `start` [lanes, size]."""
+    """Returns float64 outputs for inputs [rows, lanes, components] and a start [lanes, size]."""
     inputs = {name: _float64(x) for name, x in inputs.items()}
     like, size = next(iter(inputs.values())), len(scan.initial)
     rows, lanes, _ = like.shape
@@ -63,7 +63,7 @@ def run(scan: Scan, inputs: Mapping[str, Any], start: Any = None) -> list[Any]:
     if scan.window is None:
         walk(range(rows)[::-1] if scan.reverse else range(rows))
     else:
-        for row in range(rows):  # later windows mend the rows that this one passes through
+        for row in range(rows):  # later windows overwrite the rows that this one passes through
             walk(range(rows)[row : row + scan.window][::-1])
     return outputs
 
@@ -71,7 +71,7 @@ def run(scan: Scan, inputs: Mapping[str, Any], start: Any = None) -> list[Any]:
 def run_on_buffers(
     scan: Scan, names: Sequence[str], shape: tuple[int, int], buffers: Sequence[Any]
 ) -> None:
-    """As `Plan.run`. The first buffers are the inputs `names`, each of `shape` rows and lanes."""
+    """Stands in for `Plan.run`. The first buffers are the inputs `names`; `shape` is [T, B]."""
     inputs = {name: x.reshape(*shape, -1) for name, x in zip(names, buffers, strict=False)}
     others = buffers[len(names) :]
     start = others[-1].reshape(shape[1], -1) if others[len(scan.outputs) :] else None
@@ -80,7 +80,7 @@ def run_on_buffers(
 
 
 def fold_episodes(step: Sequence[Node], _: Any, rewards: Any, edges: Any, table: Any) -> None:
-    """As a back end's `folder`: takes each row of `table` back through its episode's rewards."""
+    """Stands in for a back end's `folder`: folds each episode into its row of `table`."""
     update, rewards = Function([column("rewards"), *states(len(step))], step), _float64(rewards)
     lengths = edges[1:] - edges[:-1]
     for back in range(1, int(lengths.max()) + 1):
@@ -91,6 +91,6 @@ def fold_episodes(step: Sequence[Node], _: Any, rewards: Any, edges: Any, table:
 
 
 def shift_episodes(_: Any, rewards: Any, edges: Any, amounts: Any, out: Any) -> None:
-    """As a back end's `shifter`: adds each episode's amount to its rewards."""
+    """Stands in for a back end's `shifter`: adds each episode's amount to its rewards."""
     repeat = np.repeat if isinstance(amounts, np.ndarray) else torch.repeat_interleave
     _fill(out, _float64(rewards) + repeat(amounts, edges[1:] - edges[:-1]))

@@ -9,17 +9,17 @@ FIRST = leaf("first")
 
 
 def column(name: str, component: int = 0) -> Node:
-    """This row's number in the input `name`, an array of [rows, lanes, components]."""
+    """Returns the leaf for this row's value in the input `name` [rows, lanes, components]."""
     return leaf("column", (name, component))
 
 
 def flag(name: str) -> Node:
-    """Whether this row's entry of the input `name` is not zero."""
+    """Returns the leaf for whether this row's entry of the input `name` is not zero."""
     return leaf("flag", (name, 0))
 
 
 def state(index: int) -> Node:
-    """One number of the state, as the row taken before this one left it."""
+    """Returns the leaf for one component of the state, as the previous step left it."""
     return leaf("state", index)
 
 
@@ -29,16 +29,16 @@ def states(size: int) -> tuple[Node, ...]:
 
 @dataclass(frozen=True)
 class Scan:
-    """In each row, compute `outputs` and replace the state by `step`."""
+    """A recurrence from the state `initial`: each row computes `outputs` and a new state `step`."""
 
     initial: tuple[float, ...]
     step: tuple[Node, ...]
     outputs: tuple[tuple[Node, ...], ...]
-    """For each output array of [rows, lanes, components], a node a component."""
+    """For each output array of [rows, lanes, components], the node of each component."""
     reverse: bool = False
-    """Take the rows from the last to the first."""
+    """Whether to take the rows from the last to the first."""
     window: int | None = None
-    """Compute each row's outputs from a reverse scan of only this many rows, from that row on."""
+    """If given, each row's outputs come from a reverse scan of this many rows, from that row on."""
 
     @property
     def roots(self) -> tuple[Node, ...]:

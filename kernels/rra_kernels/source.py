@@ -25,11 +25,12 @@ Text = tuple[str, int]
 
 
 def bracket(text: Text, needed: int) -> str:
+    """Returns the expression, in brackets if it binds less tightly than `needed`."""
     return text[0] if text[1] >= needed else f"({text[0]})"
 
 
 def spell(op: str, args: Sequence[Text], functions: Mapping[str, str] | None = None) -> Text:
-    """The operation as text. `functions` holds a format for each that is not called by name."""
+    """Returns the operation as text. `functions` has a format for any not called by its name."""
     if op in OPERATORS:
         sign, binding = OPERATORS[op]
         left = bracket(args[0], binding + (binding == 1))  # comparisons would chain
@@ -57,13 +58,17 @@ class Writer:
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
+        """Writes `header:`, and indents the lines that are written inside the context."""
         self.line(header + ":")
         self._depth += 1
         yield
         self._depth -= 1
 
     def number(self, value: float, use: Hashable) -> str:
-        """An argument for each use, so that the code is the same when two values coincide."""
+        """Returns a literal or an argument for the value.
+
+        Each `use` has its own argument, so that the code is the same when two values coincide.
+        """
         if not math.isfinite(value):
             return self._literal(f'float("{value}")')
         if value in (0, 1, TINY.label):
@@ -74,7 +79,7 @@ class Writer:
         return f"c{self._slots[use]}"
 
     def express(self, roots: Iterable[Node], names: Mapping[Node, str]) -> list[str]:
-        """Each root as an expression, after lines for the parts that are shared or long."""
+        """Returns an expression for each root, after writing lines for shared or long parts."""
         roots = list(roots)
         nodes = [node for node in ordered(roots, names.__contains__) if node not in names]
         uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
@@ -97,7 +102,7 @@ class Writer:
         return [operand(root, (index, root))[0] for index, root in enumerate(roots)]
 
     def assign(self, prefix: str, values: Iterable[str]) -> list[str]:
-        """Binds `prefix0`, `prefix1`, ... to the values."""
+        """Binds `prefix0`, `prefix1`, ... to the values, and returns those names."""
         names = []
         for index, value in enumerate(values):
             names.append(f"{prefix}{index}")
@@ -106,4 +111,5 @@ class Writer:
 
 
 def named(nodes: Iterable[Node], names: Iterable[str]) -> dict[Node, str]:
+    """Pairs each node with the name of its variable."""
     return dict(zip(nodes, names, strict=True))

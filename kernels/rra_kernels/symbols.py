@@ -16,7 +16,7 @@ class TraceError(TypeError):
 
 
 def number(value: Any) -> Node:
-    """The node of a symbol or a scalar. A condition counts as 1 or 0."""
+    """Returns the node of a symbol or a scalar. A condition counts as 1 or 0."""
     if isinstance(value, Symbol):
         value = value.node
     if isinstance(value, Node):
@@ -39,7 +39,7 @@ def _condition(value: Any) -> Node:
 
 
 def apply(op: str, *operands: Any) -> "Symbol":
-    """The graph operation `op` on symbols, nodes or scalars."""
+    """Returns the graph operation `op` on symbols, nodes or scalars."""
     if op == "where":
         test, yes, no = operands
         return Symbol(call(op, _condition(test), number(yes), number(no)))
@@ -59,7 +59,7 @@ def _swapped(op: str) -> Callable[[Any, Any], "Symbol"]:
 
 
 def _power(base: Any, exponent: Any) -> "Symbol":
-    """Whole powers become products, so that `r ** 2` and `r * r` are one statistic."""
+    """Returns the power, as products if it is whole, so that `r ** 2` equals `r * r`."""
     power = number(exponent).label if number(exponent).op == "constant" else math.nan
     if power == 0.5:
         return apply("sqrt", base)
@@ -211,7 +211,7 @@ _REDUCTIONS = ("stack", "cat", "sort", "topk", "sum", "mean", "prod", "cumsum", 
 
 
 def call_named(name: str, *args: Any, **options: Any) -> Symbol:
-    """The torch function `name`, traced."""
+    """Traces a call of the torch or NumPy function `name`."""
     function = FUNCTIONS.get(_ALIASES.get(name, name))
     if function is None:
         advice = (

@@ -1,4 +1,4 @@
-"""Every private part of torch that recording leans on. If one changes, methods run uncompiled."""
+"""Every private API of torch that recording uses. If one changes, methods run uncompiled."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,25 +12,48 @@ _DEPENDS_ON_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_sh
 
 
 class Mode(TorchDispatchMode):
-    """Sees each of torch's operations, beneath autograd."""
+    """A context whose `__torch_dispatch__` intercepts each ATen operation, beneath autograd."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # which spares its import, of two seconds
+        return False  # True would import Dynamo, which takes two seconds
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
+    """Returns the tensors in nested tuples, lists and dicts."""
     return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
 
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
+    """Returns the nested containers with `function` applied to each tensor."""
     return tree_map_only(Tensor, function, tree)
 
 
+def name_of(operation: Any) -> str:
+    """Returns an ATen operation's name without its overload: "add_" for `aten.add_.Tensor`."""
+    return str(operation.overloadpacket.__name__)
+
+
+def decompose(operation: Any, args: Any, options: Any) -> Any:
+    """Runs torch's definition of the operation in other ones, or returns `NotImplemented`."""
+    return operation.decompose(*args, **options)
+
+
+def is_view(operation: Any) -> bool:
+    """Whether the operation only gives a tensor other sizes and strides."""
+    return operation.is_view or name_of(operation) == "_unsafe_view" or is_view_in_place(operation)
+
+
+def is_view_in_place(operation: Any) -> bool:
+    """Whether the operation changes its argument's sizes or strides, as `squeeze_` does."""
+    return torch.Tag.inplace_view in operation.tags
+
+
 def is_in_place(operation: Any) -> bool:
+    """Whether the operation writes to one of its arguments."""
     return bool(operation._schema.is_mutable)
 
 

@@ -1,4 +1,7 @@
-"""Notices values that leave torch or enter it unseen, which a recording would freeze."""
+"""Detects values that escape from torch to Python, or enter from NumPy.
+
+A recording would hold such a value as a constant, and be wrong at the next call.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,14 +19,14 @@ _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 def _lists_an_array(value: Any) -> bool:
-    """A constructor reads such an entry as a number, unseen."""
+    """Whether a nested list holds an array, which `torch.tensor` would read without dispatching."""
     return isinstance(value, list | tuple) and any(
         isinstance(x, Tensor | np.ndarray) or _lists_an_array(x) for x in value
     )
 
 
 def _has_python_backward(outputs: Any) -> bool:
-    """Whether a custom autograd function lies behind them. No mode sees into its `backward`."""
+    """Whether a custom autograd function made the outputs. No mode sees into its `backward`."""
     pending = [x.grad_fn for x in ([outputs] if isinstance(outputs, Tensor) else outputs)]
     seen = set()
     while pending:
@@ -34,7 +37,7 @@ def _has_python_backward(outputs: Any) -> bool:
 
 
 class Escapes(TorchFunctionMode):
-    """Calls `found(name)` ahead of each such call."""
+    """A context that calls `found(name)` before each torch function that lets a value escape."""
 
     def __init__(self, found: Callable[[str], None]) -> None:
         self._found = found

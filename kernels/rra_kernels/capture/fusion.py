@@ -1,4 +1,4 @@
-"""Merges loops so that values stay in registers, and shares memory among those that cannot."""
+"""Loop fusion, dead-store elimination, and memory planning for the temporaries that remain."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ _LONGEST_EPILOGUE = 12  # operations after a reduction, where they are printed o
 
 
 class _Group:
-    """A loop, with the memory that it touches, by buffer."""
+    """A loop that others are fused into, with the regions that it reads and writes, by buffer."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self.reduces, self.count = loop, loop.reduction is not None, 1
@@ -21,6 +21,7 @@ class _Group:
                 regions[node.label.buffer].add(Region.of(node, sizes))
 
     def conflicts(self, later: "_Group") -> Iterator[tuple[Node, Node]]:
+        """Yields the data dependences: overlapping accesses, of which at least one is a store."""
         pairs = (self.writes, later.reads), (self.writes, later.writes), (self.reads, later.writes)
         for ours, theirs in pairs:
             for buffer in theirs.keys() & ours.keys():
@@ -28,8 +29,8 @@ class _Group:
                     (x.node, y.node) for x in ours[buffer] for y in theirs[buffer] if x.overlaps(y)
                 )
 
-    def can_take(self, later: "_Group") -> bool:
-        """Only if each element depends on nothing but the same element."""
+    def can_fuse(self, later: "_Group") -> bool:
+        """Whether each iteration of `later` depends only on the same iteration of this loop."""
         return (
             self.loop.shape == later.loop.shape
             and not later.reduces
@@ -37,7 +38,8 @@ class _Group:
             and all(x == y and not x.args for x, y in self.conflicts(later))
         )
 
-    def take(self, later: "_Group") -> None:
+    def fuse(self, later: "_Group") -> None:
+        """Appends the one store of `later`, forwarding this loop's stored values to its loads."""
         ((place, value),) = later.loop.stores.items()
         stores = self.loop.stores
         stored = {x: stores[x] for x in later.loop.loads if x in stores}
@@ -49,35 +51,35 @@ class _Group:
                 ours[buffer] |= regions
 
 
-def _add(groups: list[_Group], new: _Group) -> None:
-    """To the last loop that it depends on, or else to one of its shape after that."""
+def _place(groups: list[_Group], new: _Group) -> None:
+    """Fuses `new` into the last loop that it depends on, or a later one, or else appends it."""
     fallback = None
     for group in reversed(groups):
         if any(group.conflicts(new)):
-            fallback = group if group.can_take(new) else fallback
+            fallback = group if group.can_fuse(new) else fallback
             break
-        if not group.reduces and group.can_take(new):
+        if not group.reduces and group.can_fuse(new):
             fallback = group
     if fallback:
-        fallback.take(new)
+        fallback.fuse(new)
     else:
         groups.append(new)
 
 
 def fused(steps: Sequence[Step], temporary: set[int]) -> list[Step]:
-    """The same work in fewer loops, without the stores that nothing reads."""
+    """Returns the same work in fewer loops, without stores to temporaries that nothing reads."""
     merged: list[Step] = []
     groups: list[_Group] = []
-    for step in _needed(steps, temporary):
+    for step in _without_dead_stores(steps, temporary):
         if isinstance(step, Loop):
-            _add(groups, _Group(step))
+            _place(groups, _Group(step))
         else:
             merged += [*(group.loop for group in groups), step]
             groups = []
-    return _needed([*merged, *(group.loop for group in groups)], temporary)
+    return _without_dead_stores([*merged, *(group.loop for group in groups)], temporary)
 
 
-def _needed(steps: Sequence[Step], temporary: set[int]) -> list[Step]:
+def _without_dead_stores(steps: Sequence[Step], temporary: set[int]) -> list[Step]:
     kept: list[Step] = []
     unread = set(temporary)
     for step in reversed(steps):
@@ -91,10 +93,10 @@ def _needed(steps: Sequence[Step], temporary: set[int]) -> list[Step]:
     return kept[::-1]
 
 
-def packed(steps: Sequence[Step], sizes: Mapping[int, int]) -> tuple[dict[int, int], int]:
-    """An offset in one block for each temporary buffer that is left, and the block's size.
+def arena_offsets(steps: Sequence[Step], sizes: Mapping[int, int]) -> tuple[dict[int, int], int]:
+    """Returns a byte offset in one arena for each temporary buffer in use, and the arena's size.
 
-    A buffer takes the place of the last one of its size to have died, which is still in the cache.
+    A buffer takes the place of the last one of its size to be freed, which is still in the cache.
     """
     uses = [
         dict.fromkeys(
@@ -107,7 +109,8 @@ def packed(steps: Sequence[Step], sizes: Mapping[int, int]) -> tuple[dict[int, i
     offsets: dict[int, int] = {}
     free, end = defaultdict[int, list[int]](list), 0
     for index, buffers in enumerate(uses):
-        lines = {buffer: -(-sizes[buffer] // 64) | 1 for buffer in buffers}  # odd: other cache sets
+        # An odd number of cache lines puts equal buffers in different cache sets.
+        lines = {buffer: -(-sizes[buffer] // 64) | 1 for buffer in buffers}
         for buffer in (x for x in buffers if x not in offsets):
             if not free[lines[buffer]]:
                 free[lines[buffer]].append(end)

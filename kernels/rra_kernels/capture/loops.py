@@ -1,4 +1,4 @@
-"""What a recording is made of: loops over strided memory, and calls back to Python."""
+"""A recording's intermediate representation: loops over strided memory, and Python calls."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from rra_kernels.graph import Node, ordered
 
 ITEM_SIZES = {"bool": 1, "float32": 4, "float64": 8, "int64": 8}
 REDUCTIONS = {"sum": "add", "amax": "maximum", "amin": "minimum"}
-"""Each with the operation that it repeats."""
+"""The binary operation of each reduction."""
 
 
 class Typed(NamedTuple):
@@ -27,14 +27,15 @@ class Access(NamedTuple):
     buffer: int
     offset: int
     strides: tuple[int, ...]
-    """In elements, along each of the loop's axes, and last along the reduction."""
+    """The stride in elements along each of the loop's axes, and last along the reduction."""
 
 
 @dataclass
 class Loop:
-    """At each index of `shape`, computes all the values, and then stores them.
+    """A loop nest that, at each index of `shape`, computes some values and then stores them.
 
-    A place is written as the load that would read it. The values hold at most one reduction.
+    `stores` maps each destination, written as the load that would read it, to its value. Together
+    the values hold at most one reduction.
     """
 
     shape: tuple[int, ...]
@@ -50,7 +51,7 @@ class Loop:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Of the axes that an access has strides for."""
+        """The shape, followed by the reduction's length, which is 1 if there is none."""
         reduction = self.reduction
         return (*self.shape, int(reduction.label.number) if reduction else 1)
 
@@ -68,6 +69,7 @@ def loads_in(roots: Iterable[Node]) -> list[Node]:
 
 
 def typed(op: str, dtype: str, *args: Node, number: float = 0) -> Node:
+    """Returns a node whose result has the type `dtype`."""
     return Node(op, args, Typed(dtype, number))
 
 
@@ -80,11 +82,12 @@ def cast(node: Node, dtype: str) -> Node:
 
 
 def with_args(node: Node, args: list[Node]) -> Node:
+    """Returns the node with other arguments, and the same operation and label."""
     return Node(node.op, tuple(args), node.label) if args else node
 
 
 class Region(NamedTuple):
-    """The memory that a load or a place may touch: every `step` bytes from `start` to `end`."""
+    """The memory that a load or a store may touch: every `step` bytes from `start` to `end`."""
 
     node: Node
     start: float
@@ -103,7 +106,7 @@ class Region(NamedTuple):
         return Region(node, offset * unit, (offset + span + 1) * unit, math.gcd(*strides) * unit)
 
     def overlaps(self, other: "Region") -> bool:
-        """Both must be in one buffer."""
+        """Whether two regions of the same buffer may share a byte."""
         if self.end <= other.start or other.end <= self.start:
             return False
         step = math.gcd(self.step, other.step)

@@ -1,4 +1,4 @@
-"""torch's elementwise operations, as graphs in the few that `instructions` has."""
+"""torch's elementwise operations, as graphs in the few that the SIMD emitter has."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from rra_kernels.capture.builder import Unsupported
 from rra_kernels.capture.loops import cast, typed
-from rra_kernels.capture.sites import Unsupported
 from rra_kernels.graph import ONE, ZERO, Node, reduce
 from rra_kernels.lowering import lower
 from rra_kernels.symbols import FUNCTIONS, Symbol, apply, number
@@ -51,16 +51,16 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "nan_to_num": _nan_to_num,
     "masked_fill": lambda x, mask, value: _where(mask, value, x),
     "softplus": _softplus,
-    "softplus_backward": lambda slope, x, beta, threshold: (
-        slope * _where(x * beta > threshold, 1, (x * beta).sigmoid())
+    "softplus_backward": lambda grad, x, beta, threshold: (
+        grad * _where(x * beta > threshold, 1, (x * beta).sigmoid())
     ),
     "silu": lambda x: x * x.sigmoid(),
-    "silu_backward": lambda slope, x: slope * x.sigmoid() * (1 + x * (1 - x.sigmoid())),
+    "silu_backward": lambda grad, x: grad * x.sigmoid() * (1 + x * (1 - x.sigmoid())),
     "leaky_relu": lambda x, leak=0.01: _where(x > 0, x, leak * x),
-    "leaky_relu_backward": lambda slope, x, leak, _: _where(x > 0, slope, leak * slope),
-    "tanh_backward": lambda slope, y: slope * (1 - y * y),
-    "sigmoid_backward": lambda slope, y: slope * y * (1 - y),
-    "threshold_backward": lambda slope, x, threshold: _where(x <= threshold, 0, slope),
+    "leaky_relu_backward": lambda grad, x, leak, _: _where(x > 0, grad, leak * grad),
+    "tanh_backward": lambda grad, y: grad * (1 - y * y),
+    "sigmoid_backward": lambda grad, y: grad * y * (1 - y),
+    "threshold_backward": lambda grad, x, threshold: _where(x <= threshold, 0, grad),
     **dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], _filled(0)),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], _filled(1)),
     **dict.fromkeys(["fill", "full", "full_like", "copy"], lambda _, x, *__, **___: x),
@@ -69,18 +69,18 @@ POINTWISE: dict[str, Callable[..., Any]] = {
 }
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf", "isfinite"})
 COMPARISONS |= {"logical_and", "logical_or", "logical_not"}
-_BY_WAY_OF_FLOATS = {"abs", "ceil", "floor", "round", "pow", "nan_to_num"}
+_COMPUTED_AS_FLOATS = {"abs", "ceil", "floor", "round", "pow", "nan_to_num"}
 
 
 def is_exact_on_integers(name: str, args: Sequence[Any]) -> bool:
-    """Constants pass through float64, and a machine's remainder by 0 would end the process."""
+    """Whether a loop gives torch's result on int64, although graphs hold constants as float64."""
     if name == "fmod" and (isinstance(args[1], torch.Tensor) or args[1] < 1):
-        return False
-    return name not in _BY_WAY_OF_FLOATS and all(abs(x) < 2**53 for x in args if type(x) is int)
+        return False  # the CPU's remainder by 0 would end the process
+    return name not in _COMPUTED_AS_FLOATS and all(abs(x) < 2**53 for x in args if type(x) is int)
 
 
 def graph_of(value: Any, dtype: str) -> Node:
-    """A number, or a symbol over loads, computed in `dtype`."""
+    """Returns a number, or a symbol over loads, as a typed graph that computes in `dtype`."""
 
     def give_type(node: Node, args: list[Node]) -> Node:
         if node.op == "load":
@@ -103,5 +103,6 @@ def graph_of(value: Any, dtype: str) -> Node:
 
 
 def common_dtype(operands: list[Any]) -> torch.dtype:
+    """Returns the type in which torch compares the operands."""
     dtype = torch.result_type(operands[0], operands[-1])
     return torch.int64 if dtype == torch.bool else dtype

@@ -1,4 +1,4 @@
-"""A recording, compiled: machine code for each run of loops, between any calls back to Python."""
+"""Compiles a recording: machine code for each run of loops, between any calls back to Python."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rra_kernels.capture import fusion
-from rra_kernels.capture.codegen import Nest
+from rra_kernels.capture.codegen import LoopNest
 from rra_kernels.capture.loops import ITEM_SIZES, Loop
 from rra_kernels.capture.recorder import Recorder
 from rra_kernels.capture.tiling import Registers, collapsed, tile_for
@@ -18,7 +18,7 @@ from rra_kernels.cpu import linking, threads
 from rra_kernels.simd.emitter import Emitter
 from rra_kernels.simd.memory import advance
 
-_CYCLES_TO_SHARE_A_LOOP = 6_000
+_CYCLES_TO_SPLIT_A_LOOP = 6_000
 _WORK_TO_WAKE_THREADS = 10_000_000  # elements; once woken, they spin on the other cores for a while
 _THREAD_NUMBER, _THREAD_COUNT, _BARRIER, _FIRST_BUFFER = range(4)  # the words of the argument
 
@@ -33,31 +33,31 @@ def _registers() -> Registers:
     return Registers(8, 16) if "+avx" in features else Registers(4, 32)
 
 
-def _assembly(loops: Sequence[Loop], places: dict[int, Place], shared: bool, symbol: str) -> str:
-    """If `shared`, each thread of a team runs it, and they wait for each other between loops."""
-    functions: dict[str, str] = {}  # twins and layers repeat
+def _assembly(loops: Sequence[Loop], places: dict[int, Place], parallel: bool, symbol: str) -> str:
+    """Returns the loops as an LLVM module. If `parallel`, each OpenMP thread must call it."""
+    functions: dict[str, str] = {}  # equal loops, as of twin critics, share a function
     main = Emitter()
 
     def word(index: int) -> str:
         return main.emit(f"load ptr, ptr {advance(main, '%words', 'int64', index)}")
 
     part, parts, was_split = "0", "1", False
-    if shared:
+    if parallel:
         calls = (main.emit(f"call i32 {word(x)}()") for x in (_THREAD_NUMBER, _THREAD_COUNT))
         part, parts = (main.emit(f"zext i32 {x} to i64") for x in calls)
     for index, loop in enumerate(map(collapsed, loops)):
         tile, cycles = tile_for(loop, _registers())
-        nest = Nest(loop, tile)
+        nest = LoopNest(loop, tile)
         name = functions.setdefault(nest.text, f"@loop{index}")
         pointers = ", ".join(
             "ptr "
             + advance(main, word(places[x][0]), "bool", places[x][1] + at * ITEM_SIZES[dtype])
             for (x, dtype), at in nest.starts.items()
         )
-        split = shared and bool(loop.shape) and cycles >= _CYCLES_TO_SHARE_A_LOOP
+        split = parallel and bool(loop.shape) and cycles >= _CYCLES_TO_SPLIT_A_LOOP
         if index and (split or was_split):
             main.lines.append(f"call void {word(_BARRIER)}()")
-        if split or not shared:
+        if split or not parallel:
             main.lines.append(f"call void {name}(i64 {part}, i64 {parts}, {pointers})")
         else:
             with main.loop(part, 1, 1, []):  # the first thread alone
@@ -69,7 +69,7 @@ def _assembly(loops: Sequence[Loop], places: dict[int, Place], shared: bool, sym
 
 
 class _Native:
-    """A run of loops. The results do not depend on the number of threads."""
+    """A compiled run of loops, whose results do not depend on the number of threads."""
 
     def __init__(self, loops: list[Loop], arena: Any, offsets: dict[int, int], storages: Any):
         touched = (x.label.buffer for loop in loops for x in (*loop.loads, *loop.stores))
@@ -81,40 +81,42 @@ class _Native:
         elements = [np.prod(loop.sizes) for loop in loops]
         self._large = sum(elements) > _WORK_TO_WAKE_THREADS
         self._loops, self._kernels = loops, dict[bool, linking.Native]()
-        self._compile(self._team() is not None)  # now, while a failure can still be undone
+        self._compile(self._openmp() is not None)  # now, while a failure can still be undone
 
-    def _team(self) -> tuple[int, ...] | None:
-        return threads.team() if self._large and torch.get_num_threads() > 1 else None
+    def _openmp(self) -> tuple[int, ...] | None:
+        return threads.openmp_functions() if self._large and torch.get_num_threads() > 1 else None
 
-    def _compile(self, shared: bool) -> linking.Native:
+    def _compile(self, parallel: bool) -> linking.Native:
         def build(symbol: str, machine: Any) -> bytes:
-            module = llvm.parse_assembly(_assembly(self._loops, self._places, shared, symbol))
+            module = llvm.parse_assembly(_assembly(self._loops, self._places, parallel, symbol))
             module.verify()
             return bytes(machine.emit_object(module))
 
         content = [
             (x.shape, [(k.digest, v.digest) for k, v in x.stores.items()]) for x in self._loops
         ]
-        self._kernels[shared] = linking.load(
-            repr((content, self._places, shared, _registers())), build
+        self._kernels[parallel] = linking.load(
+            repr((content, self._places, parallel, _registers())), build
         )
-        return self._kernels[shared]
+        return self._kernels[parallel]
 
     def __call__(self) -> None:
         # Asked each time, since `share_memory_` moves a tensor.
         addresses = map(torch.UntypedStorage.data_ptr, self._storages)
-        if self._large and (team := self._team()):
+        if self._large and (openmp := self._openmp()):
             kernel = self._kernels.get(True) or self._compile(True)
-            threads.run_on(torch.get_num_threads(), kernel, self._pack(*team, *addresses))
+            threads.run_on(torch.get_num_threads(), kernel, self._pack(*openmp, *addresses))
         else:
             (self._kernels.get(False) or self._compile(False))(self._pack(0, 0, 0, *addresses))
 
 
 def program_of(recorder: Recorder) -> list[Callable[[], Any]]:
-    """The steps that do again what was recorded, to the same tensors."""
+    """Returns the calls that replay the recording, on the same tensors."""
     storages, temporary = recorder.buffers.storages, recorder.buffers.temporary
     steps = fusion.fused(recorder.steps, temporary)
-    offsets, size = fusion.packed(steps, {x: storages[x].nbytes() for x in sorted(temporary)})
+    offsets, size = fusion.arena_offsets(
+        steps, {x: storages[x].nbytes() for x in sorted(temporary)}
+    )
     arena = torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage()
     program: list[Any] = []
     for are_loops, run in groupby(steps, lambda step: isinstance(step, Loop)):

@@ -1,4 +1,4 @@
-"""Runs a function on tensors once, and notes what it does to their memory."""
+"""Traces a function on tensors: runs it once, and records each operation as a step."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rra_kernels.capture import rules
-from rra_kernels.capture.dispatch import Mode, depends_on_data, is_in_place, map_tensors, tensors_in
+from rra_kernels.capture import dispatch, rules
+from rra_kernels.capture.builder import Buffers, LoopBuilder, Unsupported
+from rra_kernels.capture.decompositions import DECOMPOSITIONS
+from rra_kernels.capture.dispatch import Mode, map_tensors, tensors_in
 from rra_kernels.capture.escapes import Escapes
 from rra_kernels.capture.loops import Step
 from rra_kernels.capture.recording import NotStatic, current
-from rra_kernels.capture.sites import Buffers, Site, Unsupported
 
 
 def _call_torch(operation: Any, args: Any, options: Any, outputs: list[Tensor]) -> None:
+    """Replays an operation in torch, into the tensors that later steps read."""
     results = operation(*args, **options)
     for output, result in zip(outputs, tensors_in(results), strict=True):
         if output is not result:
@@ -24,7 +26,7 @@ def _call_torch(operation: Any, args: Any, options: Any, outputs: list[Tensor]) 
 
 
 class Recorder(Mode):  # type: ignore[no-untyped-call]
-    """While it is entered, tensors that were there before keep their values."""
+    """Records a function as `steps`. Recording changes no tensor that existed before it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,14 +35,14 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
         self._refusal: NotStatic | None = None
 
     def record(self, function: Callable[..., Any], arguments: Iterable[Tensor]) -> Any:
-        """The function's results. Raises `NotStatic` if its steps would not do what it does."""
+        """Returns the function's results. Raises `NotStatic` if a replay could differ from it."""
         current.recorder = self
         try:
             with torch.random.fork_rng(devices=[]), Escapes(self._escape), self:
                 results = function(*arguments)
         finally:
             current.recorder = None
-        if self._refusal:  # which the function has caught
+        if self._refusal:  # the function has caught the exception
             raise self._refusal
         self.buffers.pin(tensors_in(results))
         return results
@@ -55,6 +57,7 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Lets torch's operations run unrecorded."""
         self._paused = True
         try:
             yield
@@ -69,11 +72,13 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
             self.steps.append(partial(kernel, buffers))
             kernel(buffers)
 
-    def site(self, target: Tensor) -> Site:
-        return Site(self.buffers, self.steps, target)
+    def loop_over(self, target: Tensor) -> LoopBuilder:
+        """Begins the next step, a loop over the elements of `target`."""
+        return LoopBuilder(self.buffers, self.steps, target)
 
     def temporary(self, like: Tensor) -> Tensor:
-        return self.buffers.fresh(like.clone(memory_format=torch.contiguous_format))
+        """Returns a contiguous copy of `like`, for a rule to fill."""
+        return self.buffers.add_intermediate(like.clone(memory_format=torch.contiguous_format))
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._paused:
@@ -85,52 +90,53 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
             self._depth -= 1
 
     def _record(self, func: Any, args: Any, options: Any) -> Any:
-        name = func.overloadpacket.__name__
+        name = dispatch.name_of(func)
         with self:  # as autograd would have, were it not off inside this method
-            results = func.decompose(*args, **options)
+            results = dispatch.decompose(func, args, options)
         if results is not NotImplemented:
             return results
         if name in rules.CONSTANTS:
             return self._constant(func(*args, **options))
-        if torch.Tag.inplace_view in func.tags and not self.buffers.is_fresh(args[0]):
+        if dispatch.is_view_in_place(func) and not self.buffers.is_intermediate(args[0]):
             self._refuse(name)
-        if func.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in func.tags:
+        if dispatch.is_view(func):
             return func(*args, **options)
         kept = len(self.steps)
         try:
             if "out" in options:
                 raise Unsupported
-            if name in rules.COMPOSITES:
+            if name in DECOMPOSITIONS:
                 with self, torch.no_grad():
-                    return rules.COMPOSITES[name](*args, **options)
+                    return DECOMPOSITIONS[name](*args, **options)
             if rule := rules.RULES.get(name.removesuffix("_")):
-                return self._loops(rule, func, args, options)
+                return self._apply_rule(rule, func, args, options)
         except Unsupported:
             del self.steps[kept:]
-        if depends_on_data(func, args):
+        if dispatch.depends_on_data(func, args):
             self._refuse(name)
         return self._left_to_torch(func, args, options)
 
     def _constant(self, values: Tensor) -> Tensor:
-        """A copy at each call, which the function may then change."""
+        """Records a copy of the constant, since the function may go on to change it."""
         if not values.untyped_storage().resizable():  # NumPy's memory, which changes unseen
             self._refuse("from_numpy")
         with self:
             return values.clone()
 
-    def _loops(self, rule: Callable[..., None], func: Any, args: Any, options: Any) -> Any:
-        in_place = is_in_place(func)
-        result = args[0] if in_place else self.buffers.fresh(func(*args, **options))
+    def _apply_rule(self, rule: Callable[..., None], func: Any, args: Any, options: Any) -> Any:
+        in_place = dispatch.is_in_place(func)
+        result = args[0] if in_place else self.buffers.add_intermediate(func(*args, **options))
         if result.numel():
             rule(self, result, *args, **options)
-        if in_place and self.buffers.is_fresh(result):
+        if in_place and self.buffers.is_intermediate(result):
             func(*args, **options)  # it may become an index, which has to be in range
         return result
 
     def _left_to_torch(self, func: Any, args: Any, options: Any) -> Any:
+        """Records a call to torch itself, and undoes its writes to tensors that existed before."""
         given = tensors_in((args, options))
         # Batch norm changes its running mean, and its schema does not say so.
-        before = [(x, x.clone()) for x in given if not self.buffers.is_fresh(x)]
+        before = [(x, x.clone()) for x in given if not self.buffers.is_intermediate(x)]
         if any(isinstance(x, torch.Generator) for x in (*args, *options.values())):
             self._refuse("a generator, which may be made anew at each call")
         results = func(*args, **options)

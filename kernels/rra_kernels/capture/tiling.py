@@ -1,4 +1,4 @@
-"""Chooses how a loop uses the vector registers."""
+"""Register tiling: chooses which axis of a loop to vectorise, and which to unroll."""
 
 import math
 from typing import NamedTuple
@@ -8,28 +8,30 @@ from rra_kernels.graph import Node, ordered, reduce
 from rra_kernels.simd.elementary import ELEMENTARY
 from rra_kernels.simd.memory import WIDEST_STRIDE
 
-_ELEMENTARY = 15  # cycles for exp, log or tanh
-_HORIZONTAL = 8  # the cost of reducing a vector's lanes
+_CYCLES_OF_ELEMENTARY = 15  # exp, log or tanh
+_CYCLES_TO_REDUCE_LANES = 8
 
 
 class Registers(NamedTuple):
+    """A CPU's vector registers: how many float32 each holds, and how many there are."""
+
     lanes: int
-    """Of float32."""
     number: int
 
 
 class Tile(NamedTuple):
-    """`rows` vectors of `lanes` elements. LLVM splits a vector that is wider than a register."""
+    """What one iteration computes: `rows` vectors of `lanes` elements, which LLVM may split."""
 
-    across: int
-    """The axis along each vector: the last one is the reduction."""
+    vector_axis: int
+    """The axis that a vector lies along. The one after the loop's own is the reduction."""
     lanes: int
-    down: int | None = None
+    row_axis: int | None = None
+    """The axis that is unrolled `rows` times."""
     rows: int = 1
 
 
 def collapsed(loop: Loop) -> Loop:
-    """With each two axes that every access steps through evenly as one."""
+    """Returns the loop with neighbouring axes merged, where every access's strides allow it."""
     accesses = [node.label for node in loop.nodes if node.op == "load"]
     shape, kept = list(loop.shape), [len(loop.shape)]
     for axis in reversed(range(len(shape))):
@@ -53,12 +55,13 @@ def collapsed(loop: Loop) -> Loop:
 
 
 def varies(node: Node, axis: int) -> bool:
+    """Whether the node's value can change along the axis."""
     return any(load.label.strides[axis] for load in loads_in([node]))
 
 
 def _cost(nodes: list[Node], axis: int, lanes: int) -> float:
-    """Of these nodes on one vector, roughly in cycles."""
-    cost = sum(_ELEMENTARY if node.op in ELEMENTARY else 0.5 for node in nodes)
+    """Estimates the cycles that the nodes take on one vector along the axis."""
+    cost = sum(_CYCLES_OF_ELEMENTARY if node.op in ELEMENTARY else 0.5 for node in nodes)
     for node in (x for x in nodes if x.op == "load" and lanes > 1):
         stride = node.label.strides[axis]
         if stride > WIDEST_STRIDE or any(varies(index, axis) for index in node.args):
@@ -69,7 +72,7 @@ def _cost(nodes: list[Node], axis: int, lanes: int) -> float:
 
 
 def tile_for(loop: Loop, registers: Registers) -> tuple[Tile, float]:
-    """The tile, and roughly the cycles that the loop takes with it."""
+    """Returns the loop's tile, and an estimate of the cycles that the whole loop then takes."""
     sizes, reduction, last = loop.sizes, loop.reduction, len(loop.shape)
     inner = ordered([reduction]) if reduction else []
     outer = [node for node in loop.nodes if node not in set(inner)] if inner else loop.nodes
@@ -78,24 +81,26 @@ def tile_for(loop: Loop, registers: Registers) -> tuple[Tile, float]:
         lanes, elements = min(sizes[axis], registers.lanes), math.prod(loop.shape)
         vectors = -(-sizes[axis] // lanes)
         if axis == last:
-            each = vectors * _cost(inner, axis, lanes) + _HORIZONTAL * (lanes > 1)
+            each = vectors * _cost(inner, axis, lanes) + _CYCLES_TO_REDUCE_LANES * (lanes > 1)
             return elements * (each + _cost(outer, axis, 1))
         each = sizes[-1] * _cost(inner, axis, lanes) + _cost(outer, axis, lanes)
         return elements / sizes[axis] * vectors * each
 
     if not reduction and last > 1 and min(sizes[-3:-1]) >= registers.lanes:
         strides = [node.label.strides[-3:-1] for node in loop.loads]
-        if any(down == 1 and across > WIDEST_STRIDE for down, across in strides):
+        if any(row == 1 and lane > WIDEST_STRIDE for row, lane in strides):  # a transposition
             return Tile(last - 1, registers.lanes, last - 2, registers.lanes), math.prod(sizes) / 4
-    across = min(reversed(range(last + 1)), key=cycles)
+    vector_axis = min(reversed(range(last + 1)), key=cycles)
     if not reduction:
-        return Tile(across, registers.lanes), cycles(across)
+        return Tile(vector_axis, registers.lanes), cycles(vector_axis)
 
     # Many sums at once hide the latency of each. In a product, they also share their loads.
     vectors = registers.number // 8
-    down = max((x for x in range(last) if x != across), key=sizes.__getitem__, default=None)
-    if across == last or down is None or len(loads_in(inner)) < 2:
-        return Tile(across, vectors * registers.lanes), cycles(across)
-    vectors = min(vectors, -(-sizes[across] // registers.lanes))
+    row_axis = max(
+        (x for x in range(last) if x != vector_axis), key=sizes.__getitem__, default=None
+    )
+    if vector_axis == last or row_axis is None or len(loads_in(inner)) < 2:
+        return Tile(vector_axis, vectors * registers.lanes), cycles(vector_axis)
+    vectors = min(vectors, -(-sizes[vector_axis] // registers.lanes))
     rows = min(registers.number * 3 // 4 // vectors, 8)
-    return Tile(across, vectors * registers.lanes, down, rows), cycles(across) / 4
+    return Tile(vector_axis, vectors * registers.lanes, row_axis, rows), cycles(vector_axis) / 4

@@ -48,6 +48,7 @@ class Cpu(NamedTuple):
         return threads if threads >= 4 and launch.lanes < 2 * _LANES_PER_THREAD else 1
 
     def _tasks(self, launch: Launch) -> list[Task]:
+        """Returns a task for each chunk of rows and each thread's share of the lanes."""
         pieces = min(self._useful_threads(launch), launch.lanes // _LANES_PER_THREAD) or 1
         edges = [launch.lanes * piece // pieces // 64 * 64 for piece in range(pieces)]
         panel = widest_panel(launch)

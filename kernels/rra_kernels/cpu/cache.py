@@ -18,12 +18,13 @@ _unchecked_bytes = MOST_BYTES  # written since the size was last checked, as the
 
 
 def directory() -> Path:
+    """Returns the cache's folder: `$RRA_CACHE_DIR`, or else `rra` in the user's cache."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     return Path(os.environ.get("RRA_CACHE_DIR") or home / "rra")
 
 
 def symbol_for(content: bytes) -> str:
-    """The name of the entry, and of the function in it."""
+    """Returns the name of the content's entry, which is also that of the function in it."""
     return "kernel_" + hashlib.sha256(content).hexdigest()[:32]
 
 
@@ -32,7 +33,7 @@ def _digest(symbol: str, code: bytes) -> bytes:
 
 
 def read(symbol: str) -> bytes | None:
-    """The object file, or None if the cache has no whole one."""
+    """Returns the object file, or None if it is missing or damaged."""
     entry = b""
     with contextlib.suppress(OSError):
         entry = (directory() / symbol).read_bytes()
@@ -41,6 +42,7 @@ def read(symbol: str) -> bytes | None:
 
 
 def write(symbol: str, code: bytes) -> None:
+    """Stores the object file atomically, if the folder can be written to."""
     global _unchecked_bytes
     partial = directory() / f"{symbol}.{uuid.uuid4().hex}"
     with contextlib.suppress(OSError):  # without a cache, the next process compiles again

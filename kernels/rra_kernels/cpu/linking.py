@@ -22,7 +22,7 @@ _lock = fork_safe_lock()  # a child must not inherit a compiler that is half way
 
 @cache
 def host() -> tuple[str, str, str]:
-    """The target triple, the CPU and its features."""
+    """Returns the target triple, the CPU and its features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return (
@@ -34,7 +34,7 @@ def host() -> tuple[str, str, str]:
 
 @cache
 def _toolchain() -> bytes:
-    """All but the source that decides the machine code."""
+    """Returns everything that decides a kernel's machine code, other than its source."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return repr((host(), llvmlite.__version__)).encode() + b"".join(x.read_bytes() for x in files)
 
@@ -44,7 +44,7 @@ def machine_for(triple: str, cpu: str, features: str) -> Any:
 
 
 def _linked(symbol: str, code: bytes) -> tuple[Native, Any]:
-    """The function, and the engine that owns its memory."""
+    """Returns the object file's function, and the engine that owns its memory."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine_for(*host()))
     # At one symbol that it cannot find, LLVM silently leaves every outside call unlinked.
     if missing := [x for x in sorted(undefined_symbols(code)) if not llvm.address_of_symbol(x)]:
@@ -57,7 +57,7 @@ def _linked(symbol: str, code: bytes) -> tuple[Native, Any]:
 
 
 def load(source: str, build: Callable[[str, Any], bytes]) -> Native:
-    """The kernel that `source` describes. `build(symbol, machine)` makes its object file."""
+    """Returns the kernel for `source`. On a cache miss, `build(symbol, machine)` compiles it."""
     with _lock:
         if source not in _loaded:
             symbol = disk.symbol_for(_toolchain() + source.encode())

@@ -33,7 +33,7 @@ def _of_mach_o(code: bytes) -> Iterator[str]:
 
 
 def undefined_symbols(code: bytes) -> set[str]:
-    """By their names in C."""
+    """Returns the C names of the symbols that the object file uses and does not define."""
     readers = {b"\x7fELF\x02\x01": _of_elf, b"\xcf\xfa\xed\xfe": _of_mach_o}
     for magic, read in readers.items():
         if code.startswith(magic):

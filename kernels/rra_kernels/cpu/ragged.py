@@ -76,7 +76,7 @@ _SHIFT = """\
 
 
 def _run_of_steps(out: Writer, step: Sequence[Node], dtype: str) -> None:
-    """Takes all the lanes `steps` further back."""
+    """Writes the loop that folds the next `steps` rewards of each lane's episode into its state."""
     item, slots = ITEM_SIZES[dtype], [f"held + {64 * k}" for k in range(len(step))]
     before = out.assign("s", [f'load({x}, {WIDTH}, "float64", {WIDTH}, 1)[0]' for x in slots])
     ends = out.assign("end", [f"lanes[{3 * lane + 1}]" for lane in range(WIDTH)])
@@ -99,6 +99,7 @@ def _run_of_steps(out: Writer, step: Sequence[Node], dtype: str) -> None:
 
 
 def _launcher(source: str, constants: Sequence[float] = ()) -> Callable[..., None]:
+    """Returns a function that runs the kernel, with about as many rewards for each thread."""
     native, numbers = load_kernel(source), np.array(constants).tobytes()
 
     def launch(cpu: Cpu, rewards: Any, edges: Any, *others: Any) -> None:
@@ -115,7 +116,10 @@ def _launcher(source: str, constants: Sequence[float] = ()) -> Callable[..., Non
 
 
 def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
-    """`fold(cpu, rewards, edges, table)`, which takes each row of float64 through its episode."""
+    """Returns `fold(cpu, rewards, edges, table)`, which folds each episode from its last reward.
+
+    `table` is float64 [episodes, size]. It holds the initial states, and receives the final ones.
+    """
     out = Writer(lambda text: f"splat({text}, {WIDTH})")
     _run_of_steps(out, lower(step), dtype)
     numbers = (
@@ -127,5 +131,5 @@ def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
 
 
 def shifter(dtype: str) -> Callable[..., None]:
-    """`shift(cpu, rewards, edges, amounts, out)`, with a float64 amount for each episode."""
+    """Returns `shift(cpu, rewards, edges, amounts, out)`, which adds a float64 to each episode."""
     return _launcher(_HEAD + _SHIFT.format(width=2 * WIDTH, item=ITEM_SIZES[dtype], dtype=dtype))

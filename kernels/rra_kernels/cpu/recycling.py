@@ -1,4 +1,4 @@
-"""Large outputs, in memory that earlier outputs have given up.
+"""A memory pool, from which large outputs reuse the memory of those that have been dropped.
 
 The system takes a large block back when it is freed, and clears each page of the next one. That
 costs up to three times as much as the kernel that fills it.
@@ -20,7 +20,7 @@ _ALIGNMENT = 64
 _idle: dict[int, NDArray[np.uint8]] = {}
 
 
-def _give_up(block: NDArray[np.uint8]) -> None:
+def _release(block: NDArray[np.uint8]) -> None:
     if block.nbytes <= MOST_IDLE_BYTES:
         _idle[id(block)] = block
     kept = 0
@@ -30,7 +30,7 @@ def _give_up(block: NDArray[np.uint8]) -> None:
             _idle.pop(key, None)
 
 
-def _take(size: int) -> NDArray[np.uint8]:
+def _acquire(size: int) -> NDArray[np.uint8]:
     for key, block in reversed(_idle.copy().items()):
         if block.nbytes == size:
             with contextlib.suppress(KeyError):
@@ -39,10 +39,10 @@ def _take(size: int) -> NDArray[np.uint8]:
 
 
 def empty(shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
-    """As `np.empty`, on a cache line's edge."""
+    """Returns an uninitialised array from the pool, aligned to a cache line."""
     count = math.prod(shape)
-    block = _take(count * np.dtype(dtype).itemsize + _ALIGNMENT)
-    # Through a memoryview, so that every view of the result keeps `lease` alive, not just `block`.
-    lease = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
-    weakref.finalize(lease, _give_up, block).atexit = False
-    return lease.reshape(shape)
+    block = _acquire(count * np.dtype(dtype).itemsize + _ALIGNMENT)
+    # Through a memoryview, so that every view of the result keeps `array` alive, not just `block`.
+    array = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
+    weakref.finalize(array, _release, block).atexit = False
+    return array.reshape(shape)

@@ -25,8 +25,8 @@ def _is_forked() -> bool:
     return bool(flags & _FORKED_WITHOUT_EXEC)
 
 
-def _leave_threads() -> None:
-    """In a forked child, OpenMP would wait for ever for its parent's threads: in torch too."""
+def _use_one_thread() -> None:
+    """Keeps a forked child, and its torch, from waiting for ever for its parent's threads."""
     global _forked
     _forked = True
     torch.set_num_threads(1)
@@ -34,13 +34,14 @@ def _leave_threads() -> None:
 
 _forked = False
 if sys.platform == "linux":
-    os.register_at_fork(after_in_child=_leave_threads)
+    os.register_at_fork(after_in_child=_use_one_thread)
     if _is_forked():
-        _leave_threads()
+        _use_one_thread()
 
 
 @cache
 def _openmp() -> Any:
+    """Returns `GOMP_parallel` from the OpenMP library that torch has loaded, or None."""
     if sys.platform != "linux":
         return None
     try:
@@ -52,19 +53,19 @@ def _openmp() -> Any:
 
 
 @cache
-def _team_functions() -> tuple[int, ...]:
+def _function_addresses() -> tuple[int, ...]:
     library = ctypes.CDLL(torch._C.__file__)
     functions = library.omp_get_thread_num, library.omp_get_num_threads, library.GOMP_barrier
     return tuple(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)
 
 
-def team() -> tuple[int, ...] | None:
-    """The addresses of OpenMP's functions for a thread's number, their count, and a barrier."""
-    return _team_functions() if not _forked and _openmp() else None
+def openmp_functions() -> tuple[int, ...] | None:
+    """Returns the addresses of omp_get_thread_num, omp_get_num_threads and a barrier, if usable."""
+    return _function_addresses() if not _forked and _openmp() else None
 
 
 def run_on(threads: int, kernel: Any, arguments: bytes) -> None:
-    """Each thread calls the kernel, which must be able to do it all with one."""
+    """Calls the kernel on each of `threads` threads, or on just one where OpenMP is not usable."""
     parallel = None if _forked else _openmp()
     if parallel is None:
         kernel(arguments)

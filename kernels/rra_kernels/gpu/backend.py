@@ -29,6 +29,7 @@ def _options(tile: Tile) -> dict[str, Any]:
 
 @cache
 def define(source: str) -> Any:
+    """Returns the source's function `kernel`, which Triton compiles at its first launch."""
     import triton
     import triton.language
 
@@ -40,20 +41,24 @@ def define(source: str) -> Any:
 
 
 class Gpu(NamedTuple):
+    """The `Backend` that runs Triton kernels."""
+
     device: torch.device
     """A CUDA device, or the CPU for Triton's interpreter."""
     processors: int
+    """The number of streaming multiprocessors."""
 
     def tile(self, launch: Launch) -> Tile:
+        """Returns a tile whose rows are scanned in parallel, unless the lanes fill the GPU."""
         loads = sum(map(len, launch.loads().values()))
         numbers = max(loads + len(launch.scan.step), 1)
-        crowded = launch.lanes >= _LANES_PER_PROCESSOR * self.processors
-        if launch.parallel and not crowded and launch.steps > 16:
+        saturated = launch.lanes >= _LANES_PER_PROCESSOR * self.processors
+        if launch.parallel and not saturated and launch.steps > 16:
             lanes = min(_floor_power_of_two(2 * launch.lanes - 1), _WARP)
             elements = _floor_power_of_two(_TILE_NUMBERS // (numbers + len(launch.parallel.fields)))
             return Tile(max(elements // lanes, 8), lanes, 8, parallel=True)
         rows = _floor_power_of_two(min(_LOADS_IN_FLIGHT // numbers, launch.steps))
-        warps = 4 if crowded else 1
+        warps = 4 if saturated else 1
         return Tile(rows, _WARP * warps, warps, parallel=False)
 
     def chunks(self, launch: Launch) -> int:
@@ -87,7 +92,7 @@ class Gpu(NamedTuple):
         return torch.empty(size, dtype=torch.float64, device=self.device)
 
     def compile_ahead(self, launch: Launch, capability: int) -> Any:
-        """The kernel for a card that need not be here, such as 90 for an H100. See its `asm`."""
+        """Compiles the launch for a compute capability, such as 90 for an H100, without a GPU."""
         tile = self.tile(launch)
         kernel = Kernel(launch, tile)
         dtypes = [layout.dtype for layout in launch.inputs.values()]
@@ -110,6 +115,7 @@ class Gpu(NamedTuple):
 def compiled_for(
     capability: int, source: str, signature: dict[str, str], aligned: list[str], options: Any
 ) -> Any:
+    """Returns Triton's compiled kernel, whose `asm` holds the PTX. It needs no GPU."""
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource

@@ -27,6 +27,7 @@ EXTREMES = [_EXTREME.format(name=x, sign=sign) for x, sign in (("maximum", ">"),
 
 
 def writer() -> Writer:
+    """Returns a `Writer` that prints graphs in Triton's functions."""
     return Writer(lambda text: f"tl.full([], {text}, tl.float64)", _FUNCTIONS)
 
 
@@ -61,7 +62,7 @@ class Kernel:
         out.line('@triton.jit(do_not_specialize=["rows", "steps", "chunk_rows"])')
         with out.block(f"def kernel({', '.join([*self.pointers, *self.sizes])})"):
             head = len(out.lines)
-            self._place()
+            self._prologue()
             if parallel:
                 self._tiled(parallel)
             else:
@@ -89,7 +90,8 @@ class Kernel:
             out.line(f"return {', '.join(out.express(parallel.combine, names))}")
         out.lines += ["", ""]
 
-    def _place(self) -> None:
+    def _prologue(self) -> None:
+        """Writes the lines that find the program's lanes, its rows and its initial state."""
         out, tile, size = self._out, self._tile, len(self._before)
         spread = "[None, :]" if tile.parallel else ""
         block = f"tl.program_id(0).to(tl.int64) * {tile.lanes}"
@@ -149,12 +151,12 @@ class Kernel:
                 self._out.line(f"tl.store(out{index} + {', '.join(parts)})")
 
     def _flat(self, tile: str) -> str:
-        """With gaps between the lanes, Triton 3.6 would send a warp down a 2-D tile's rows."""
+        """Flattens a tile, since Triton 3.6 does not coalesce a 2-D access with gaps in a row."""
         rows, lanes, *_ = self._tile
         return f"tl.broadcast_to({tile}, ({rows}, {lanes})).reshape({rows * lanes})"
 
     def _unrolled(self) -> None:
-        """A lane a thread. All of a tile's loads are in flight before its first step waits."""
+        """Writes a sequential scan with a thread for each lane, and a tile's loads all first."""
         out, size = self._out, len(self._before)
         out.line(f"depth = tl.zeros([{self._tile.lanes}], tl.int64)")
         with out.block("while top < end"):
@@ -169,6 +171,7 @@ class Kernel:
             out.line(f"top += {self._tile.rows}")
 
     def _tiled(self, parallel: Parallel) -> None:
+        """Writes an associative scan down each tile, whose last row carries into the next."""
         out, tile, size = self._out, self._tile, len(self._before)
         shape = f"({tile.rows}, {tile.lanes})"
         before = [f"s{index}" for index in range(size)]

@@ -29,7 +29,7 @@ def kernel(rewards, edges, amounts, out):
 
 
 def fold_source(step: tuple[Node, ...]) -> tuple[str, list[float]]:
-    """With the numbers that it takes as `constants`."""
+    """Returns the fold's Triton source, and the numbers that it takes as `constants`."""
     out, size, step = writer(), len(step), lower(step)
     out.line('@triton.jit(do_not_specialize=["episodes"])')
     with out.block("def kernel(rewards, edges, table, constants, episodes)"):

@@ -178,14 +178,16 @@ class Emitter:
 
     def _from_half(self, x: Vector) -> Vector:
         """Widens by bits: without F16C, LLVM would call a function that few C libraries have."""
-        do, bits = self.operate, self.convert("zext", x, "int32")
+        do = self.operate
         if x.dtype == "bfloat16":
-            return self.convert("bitcast", do("shl", bits, 16), "float32")
+            shifted = do("shl", self.convert("zext", x, "int32"), 16)
+            return self.convert("bitcast", shifted, "float32")
+        bits = self.convert("zext", x, "int64")
         size = do("and", bits, 0x7FFF)
-        biases = (constant(each << 23, "int32", x.lanes) for each in (127 - 15, 255 - 31))
+        biases = (constant(each << 52, "int64", x.lanes) for each in (1023 - 15, 2047 - 31))
         rebias = do("where", do("lt", size, 0x7C00), *biases)  # the second for infinity and NaN
-        normal = self.convert("bitcast", do("add", do("shl", size, 13), rebias), "float32")
-        subnormal = do("mul", self.cast(size, "float32"), 2.0**-24)
+        normal = self.convert("bitcast", do("add", do("shl", size, 42), rebias), "float64")
+        subnormal = do("mul", self.cast(size, "float64"), 2.0**-24)
         value = do("where", do("lt", size, 0x400), subnormal, normal)
         return do("where", do("eq", size, bits), value, do("neg", value))
 
