@@ -83,6 +83,22 @@ def test_elementwise_functions_on_ordinary_and_special_values(dtype, tolerance):
     assert only_loops(ours)
 
 
+@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_elementary_functions_are_within_four_ulps_at_every_magnitude(name, dtype):
+    info = np.finfo(dtype)
+    sizes = np.exp2(np.linspace(info.minexp - info.nmant, info.maxexp - 1, 20_000))
+    ordinary = np.linspace(0, 2, 20_000), np.linspace(0, -np.log(sizes[0]) + 1, 20_000)
+    sizes = np.concatenate([sizes, *ordinary])
+    values = np.concatenate([sizes, -sizes]).astype(dtype)
+    with np.errstate(all="ignore"):
+        right = getattr(np, name)(values.astype(np.longdouble)).astype(dtype)
+    (found,) = Holder(getattr(torch, name)).run(values)
+    finite = np.isfinite(right)
+    np.testing.assert_array_equal(found[~finite], right[~finite])
+    np.testing.assert_array_max_ulp(found[finite], right[finite], 4)
+
+
 @pytest.mark.parametrize(
     ("rows", "inner", "columns"),
     [(1, 1, 1), (1, 70, 33), (5, 3, 2), (64, 64, 64), (37, 300, 91), (130, 17, 1), (9, 1, 200)],

@@ -65,6 +65,13 @@ def test_ties_infinities_and_nan():
     assert only_loops(ours)
 
 
+def test_out_arguments_are_left_to_torch():
+    def best(x):
+        return tuple(torch.max(x, 1, out=(x.new_empty(5), x.new_empty(5, dtype=torch.int64))))
+
+    check(best, (5, 7), native=False)
+
+
 def test_a_variance_is_accurate_far_from_zero():
     check(lambda x: ((x + 1e5).var(), (0 * x + 0.1).std(0)), (1000, 3))
 

@@ -103,7 +103,7 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
             return func(*args, **options)
         kept = len(self.steps)
         try:
-            if "out" in options:
+            if dispatch.is_in_place(func) and not name.endswith("_"):  # it has `out` arguments
                 raise Unsupported
             if name in DECOMPOSITIONS:
                 with self, torch.no_grad():
