@@ -1,4 +1,4 @@
-"""The public face of an objective."""
+"""The `Aggregator` class: an objective, with its arithmetic and its value on an episode."""
 
 import math
 import operator
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from rra.algebra import text
 from rra.algebra.definition import Bound, Numbers, define, trace
-from rra.algebra.fold import REWARD, Fold, identified, share
+from rra.algebra.fold import REWARD, Fold, canonicalise, share
 from rra_kernels.cpu.backend import Cpu
 from rra_kernels.graph import Node, leaf, leaves, ordered, substitute
 from rra_kernels.launch import Layout
@@ -27,15 +27,17 @@ _MOST_UNCOMPILED_REWARDS = 2000  # up to here, compiling would take far longer t
 BY_HANDLE: WeakValueDictionary[str, "Aggregator"] = WeakValueDictionary()
 
 
-def _divide(top: Any, bottom: Any) -> Any:
-    if isinstance(bottom, Symbol):
-        return apply("where", bottom == 0, 0, top / bottom)
-    if bottom == 0:
+def _divide(numerator: Any, denominator: Any) -> Any:
+    """Returns the quotient, which is 0 where a traced denominator is 0."""
+    if isinstance(denominator, Symbol):
+        return apply("where", denominator == 0, 0, numerator / denominator)
+    if denominator == 0:
         raise ZeroDivisionError("an objective cannot be divided by the number 0")
-    return top / bottom
+    return numerator / denominator
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[..., "Aggregator"]:
+    """Returns the method of `Aggregator` for an arithmetic operator, reflected if `swapped`."""
     function = _divide if op == "div" else getattr(operator, op)
 
     def method(*operands: Any) -> Any:
@@ -47,7 +49,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[..., "Aggregator"]:
 
 
 class Aggregator:
-    """An objective: `post(update(r0, update(r1, ... update(rn, init))))`.
+    """An objective, as a right fold: `post(update(r0, update(r1, ... update(rn, init))))`.
 
     The functions are traced once, so they must use torch operations, and `torch.where` for `if`.
 
@@ -56,11 +58,11 @@ class Aggregator:
         update: `(reward, statistic of the later rewards) -> statistic`.
         post: `statistic -> value`. Optional where K = 1.
         names: One for each statistic.
-        bounds: A `(low, high)` for each statistic, None where open. A critic is held to them.
+        bounds: A `(low, high)` for each statistic, None where open. They clip a critic.
         forward: `(statistic of the earlier rewards, reward) -> statistic`. The `episode` method
-            needs this or `merge`, unless the order is of no account or the update is a discount.
+            needs this or `merge`, unless the update is commutative or a discounted one.
         merge: `(statistic of the earlier rewards, statistic of the later ones) -> statistic`.
-        empty: The statistic of no rewards, where `init` holds a terminal value besides.
+        empty: The statistic of no rewards, if `init` also holds a terminal value.
         name: What `str` gives.
 
     Arithmetic with numbers and other aggregators gives an aggregator, in which equal statistics
@@ -83,36 +85,39 @@ class Aggregator:
         name: str | None = None,
     ) -> None:
         fold = define(init, update, post, names, bounds, forward, merge, empty)
-        self._become(fold, (name or f"<aggregator of {', '.join(fold.names)}>", ATOM))
+        self._initialise(fold, (name or f"<aggregator of {', '.join(fold.names)}>", ATOM))
 
-    def _become(self, fold: Fold, written: Text) -> None:
-        self.fold, self.text, self._hash = fold, written, hash(fold)
+    def _initialise(self, fold: Fold, notation: Text) -> None:
+        self.fold, self.text, self._hash = fold, notation, hash(fold)
         self.handle = fold.digest
-        """Stands for the aggregator where only text can go: in a compiled torch graph."""
+        """A key of `BY_HANDLE`, since a compiled torch graph can hold text but no object."""
         self._keeps_handle_alive = BY_HANDLE.setdefault(self.handle, self)
 
     @staticmethod
-    def of_fold(fold: Fold, written: Text) -> "Aggregator":
+    def of_fold(fold: Fold, notation: Text) -> "Aggregator":
+        """Returns the aggregator of a fold that is already traced. `str` gives its `notation`."""
         aggregator = object.__new__(Aggregator)
-        aggregator._become(fold, written)
+        aggregator._initialise(fold, notation)
         return aggregator
 
     @property
     def size(self) -> int:
-        """K, the number of statistics."""
+        """The number of statistics, K."""
         return len(self.fold.statistics)
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The statistics, in the order of their first appearance from the left."""
+        """The statistics' names, in the order of their first appearance from the left."""
         return self.fold.names
 
     @property
     def init(self) -> tuple[float, ...]:
+        """Each statistic's value after the last reward of a terminated episode."""
         return tuple(each.init for each in self.fold.statistics)
 
     @property
     def bounds(self) -> tuple[tuple[float, float], ...]:
+        """Each statistic's (low, high), which are infinite where it has no bound."""
         return tuple((each.low, each.high) for each in self.fold.statistics)
 
     @property
@@ -121,11 +126,17 @@ class Aggregator:
         return bool(leaves(self.fold.post, "pooled"))
 
     def update(self, reward: Any, statistics: Sequence[Any]) -> tuple[Any, ...]:
-        """One step on K numbers, arrays or tensors. Gradients pass through."""
+        """Returns the K statistics with `reward` prepended to the rewards that they summarise.
+
+        It takes numbers, arrays or tensors, and is differentiable.
+        """
         return self.fold.update_function(reward, *self._checked(statistics))
 
     def post(self, statistics: Sequence[Any]) -> Any:
-        """The value of K numbers, arrays or tensors; a tuple for a stack. Differentiable."""
+        """Returns the objective's value given its K statistics, or a tuple of values for a stack.
+
+        It takes numbers, arrays or tensors, and is differentiable.
+        """
         values = self.fold.post_function(*self._checked(statistics))
         return values if len(values) > 1 else values[0]
 
@@ -135,7 +146,7 @@ class Aggregator:
         return statistics
 
     def __call__(self, rewards: ArrayLike) -> Any:
-        """The value on one finished episode: a float, or a tuple of them for a stack."""
+        """Returns the value of one terminated episode: a float, or a tuple of them for a stack."""
         if isinstance(rewards, torch.Tensor):
             rewards = rewards.detach().cpu().double().numpy()
         episode = np.array(rewards, np.float64, order="C")
@@ -156,24 +167,26 @@ class Aggregator:
         return tuple(map(float, values)) if len(values) > 1 else float(values[0])
 
     def map_rewards(self, function: Callable[[Any], Any]) -> "Aggregator":
-        """This objective on `function(reward)`."""
+        """Returns this objective applied to `function(reward)` in place of each reward."""
         (mapped,) = trace("the function of the rewards", function, 1, Symbol(REWARD))
         statistics = tuple(each.substitute({REWARD: mapped}) for each in self.fold.statistics)
-        written = f"map_rewards(lambda r: {text.of_graph(mapped, {REWARD: 'r'})})"
-        return self._method(identified(Fold(statistics, self.fold.post)), written)
+        notation = f"map_rewards(lambda r: {text.of_graph(mapped, {REWARD: 'r'})})"
+        return self._with_method_call(canonicalise(Fold(statistics, self.fold.post)), notation)
 
     def map_value(self, function: Callable[[Any], Any]) -> "Aggregator":
-        """`function` of this objective's value."""
+        """Returns the objective whose value is `function` of this one's value."""
         value = leaf("value")
         (mapped,) = trace("the function of the value", function, 1, Symbol(value))
         fold = Fold(self.fold.statistics, substitute([mapped], {value: self.single_value()}))
-        return self._method(fold, f"map_value(lambda x: {text.of_graph(mapped, {value: 'x'})})")
+        return self._with_method_call(
+            fold, f"map_value(lambda x: {text.of_graph(mapped, {value: 'x'})})"
+        )
 
-    def _method(self, fold: Fold, call: str) -> "Aggregator":
+    def _with_method_call(self, fold: Fold, call: str) -> "Aggregator":
         return Aggregator.of_fold(fold, (f"{bracket(self.text, ATOM)}.{call}", ATOM))
 
     def single_value(self) -> Node:
-        """The graph of post, for uses in which a stack makes no sense."""
+        """Returns the graph of `post`. Raises a TypeError for a stack, which has several."""
         if len(self.fold.post) > 1:
             raise TypeError(f"{self} has {len(self.fold.post)} values, where one is needed")
         return self.fold.post[0]
@@ -195,17 +208,20 @@ class Aggregator:
         return self.text[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Arguments before their users, so that copying a deep graph recurses one level only.
+        # Nodes come in topological order, so that pickling a deep graph recurses one level only.
         roots = [*self.fold.post, *(x for each in self.fold.statistics for x in each.graphs)]
-        return _revive, (ordered(roots), Fold(self.fold.statistics, self.fold.post), self.text)
+        return _unpickle, (ordered(roots), Fold(self.fold.statistics, self.fold.post), self.text)
 
 
-def _revive(_: list[Node], fold: Fold, written: Text) -> Aggregator:
-    return Aggregator.of_fold(fold, written)
+def _unpickle(_: list[Node], fold: Fold, notation: Text) -> Aggregator:
+    return Aggregator.of_fold(fold, notation)
 
 
 def combine(op: str, function: Callable[..., Any], operands: Sequence[Any]) -> Aggregator:
-    """The objective whose value is `function` of the operands', written as the operation `op`."""
+    """Returns the objective whose value is `function` of the operands' values.
+
+    The operands are objectives or numbers, and `op` names the operation in the result's text.
+    """
     values: list[Any] = []
     texts, groups = [], []
     for each in operands:

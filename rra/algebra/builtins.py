@@ -17,14 +17,14 @@ from rra_kernels.source import ATOM
 
 Factory = TypeVar("Factory", bound=Callable[..., Aggregator])
 
-MOST_RANKS = 256
+MAX_RANK = 256
 _EPSILON = sys.float_info.epsilon
 
 BUILTINS: dict[str, Callable[..., Aggregator]] = {}
 
 
 def _builtin(factory: Factory) -> Factory:
-    """Lets the parser find it, and spares a call in a training loop the tracing."""
+    """Registers a factory with the parser, and caches it so that a repeated call traces nothing."""
     BUILTINS[factory.__name__] = lru_cache(maxsize=64, typed=True)(factory)
     return cast(Factory, BUILTINS[factory.__name__])
 
@@ -64,7 +64,9 @@ def count() -> Aggregator:
     return Aggregator(0.0, lambda r, s: s + 1, names=["count"], bounds=[(1, None)], name="count()")
 
 
-def _extreme(name: str, init: float, better: Callable[..., Any], gamma: float) -> Aggregator:
+def _discounted_extreme(
+    name: str, init: float, better: Callable[..., Any], gamma: float
+) -> Aggregator:
     _require("gamma", gamma, "above 0 and at most 1", lambda x: 0 < x <= 1)
     return Aggregator(
         init, lambda r, s: better(r, gamma * s), names=[name], name=of_call(name, gamma)
@@ -74,13 +76,13 @@ def _extreme(name: str, init: float, better: Callable[..., Any], gamma: float) -
 @_builtin
 def dmax(gamma: float) -> Aggregator:
     """The largest gamma^t r_t."""
-    return _extreme("dmax", -math.inf, torch.maximum, gamma)
+    return _discounted_extreme("dmax", -math.inf, torch.maximum, gamma)
 
 
 @_builtin
 def dmin(gamma: float) -> Aggregator:
     """The smallest gamma^t r_t."""
-    return _extreme("dmin", math.inf, torch.minimum, gamma)
+    return _discounted_extreme("dmin", math.inf, torch.minimum, gamma)
 
 
 @_builtin
@@ -115,6 +117,7 @@ def mean() -> Aggregator:
 
 
 def _moments(name: str, square: Callable[[Any], Any], post: Callable[..., Any]) -> Aggregator:
+    """Returns a fold of the count, the sum, and the sum of `square(r)`, which is called `name`."""
     return Aggregator(
         init=(0.0, 0.0, 0.0),
         update=lambda r, s: (s[0] + 1, s[1] + r, s[2] + square(r)),
@@ -124,14 +127,15 @@ def _moments(name: str, square: Callable[[Any], Any], post: Callable[..., Any]) 
     )
 
 
-def _spread(n: Any, total: Any, squares: Any) -> Any:
-    """n^2 times the variance; 0 where n additions could have left that much in rounding alone."""
-    spread = n * squares - total * total
+def _scaled_variance(n: Any, total: Any, squares: Any) -> Any:
+    """Returns n^2 times the variance, or 0 if that is within the rounding error of n additions."""
+    scaled = n * squares - total * total
     rounding = _EPSILON * torch.clamp(n + 2, max=2**20) * (n * squares)
-    return torch.where(spread <= rounding, 0.0, spread)
+    return torch.where(scaled <= rounding, 0.0, scaled)
 
 
-def _ratio(total: Any, square: Any, floor: Any) -> Any:
+def _over_root(total: Any, square: Any, floor: Any) -> Any:
+    """Returns total / sqrt(square), or 0 where square is 0. Learners keep square >= floor."""
     square = floor_in_training(square, floor)
     return torch.where(square == 0, 0.0, total / torch.sqrt(square))
 
@@ -141,7 +145,7 @@ def variance() -> Aggregator:
     """The population variance."""
 
     def post(n: Any, total: Any, squares: Any) -> Any:
-        return _spread(n, total, squares) / (n * n)
+        return _scaled_variance(n, total, squares) / (n * n)
 
     return _named("variance()", _moments("squares", torch.square, post))
 
@@ -154,31 +158,31 @@ def std() -> Aggregator:
 
 @_builtin
 def sharpe() -> Aggregator:
-    """mean / std a step, of all episodes pooled; 0 for constant rewards."""
+    """The Sharpe ratio per step, mean / std, pooled over all episodes; 0 for constant rewards."""
 
     def post(n: Any, total: Any, squares: Any) -> Any:
         floor = 1e-2 * torch.maximum(n * squares, total * total)
-        return _ratio(total, _spread(n, total, squares), floor)
+        return _over_root(total, _scaled_variance(n, total, squares), floor)
 
     return _named("sharpe()", pooled(_moments("squares", torch.square, post)))
 
 
 @_builtin
 def sortino() -> Aggregator:
-    """mean / sqrt(mean of min(r, 0)^2) a step, of all episodes pooled; 0 without losses."""
+    """The Sortino ratio per step, mean / sqrt(mean of min(r, 0)^2), pooled; 0 without losses."""
 
     def post(n: Any, total: Any, downside: Any) -> Any:
         square = torch.where(n * downside <= (_EPSILON * total) ** 2, 0.0, n * downside)
-        return _ratio(total, square, 1e-4 * total * total)
+        return _over_root(total, square, 1e-4 * total * total)
 
     losses = _moments("downside", lambda r: torch.clamp(r, max=0) ** 2, post)
     return _named("sortino()", pooled(losses))
 
 
-def _ranked(name: str, k: int, largest: bool, post: Callable[[Any], Any]) -> Aggregator:
-    """The k most extreme rewards, most extreme first."""
-    wanted = f"a whole number from 1 to {MOST_RANKS}"
-    _require("k", k, wanted, lambda x: isinstance(x, Integral) and 1 <= int(x) <= MOST_RANKS)
+def _order_statistics(name: str, k: int, largest: bool, post: Callable[[Any], Any]) -> Aggregator:
+    """Returns a fold of the k largest or smallest rewards, with the most extreme first."""
+    wanted = f"a whole number from 1 to {MAX_RANK}"
+    _require("k", k, wanted, lambda x: isinstance(x, Integral) and 1 <= int(x) <= MAX_RANK)
     better, worse = (torch.maximum, torch.minimum)[:: 1 if largest else -1]
     first = "max" if largest else "min"
     ranks = builtins.range(1, k)
@@ -193,14 +197,14 @@ def _ranked(name: str, k: int, largest: bool, post: Callable[[Any], Any]) -> Agg
 
 @_builtin
 def top_k(k: int) -> Aggregator:
-    """The k-th largest reward; -inf with fewer than k."""
-    return _ranked("top_k", k, True, lambda s: s[-1])
+    """The k-th largest reward, or -inf with fewer than k rewards."""
+    return _order_statistics("top_k", k, True, lambda s: s[-1])
 
 
 @_builtin
 def bottom_k(k: int) -> Aggregator:
-    """The k-th smallest reward; inf with fewer than k."""
-    return _ranked("bottom_k", k, False, lambda s: s[-1])
+    """The k-th smallest reward, or inf with fewer than k rewards."""
+    return _order_statistics("bottom_k", k, False, lambda s: s[-1])
 
 
 @_builtin
@@ -210,7 +214,7 @@ def worst_mean(k: int) -> Aggregator:
     def post(s: Any) -> Any:
         return sum(torch.where(x == math.inf, 0.0, x) for x in s) / sum(x != math.inf for x in s)
 
-    return _ranked("worst_mean", k, False, post)
+    return _order_statistics("worst_mean", k, False, post)
 
 
 @_builtin
@@ -228,7 +232,7 @@ def logsumexp(beta: float) -> Aggregator:
 
 @_builtin
 def growth() -> Aggregator:
-    """The product of (1 + r_t), less 1."""
+    """The compounded return: the product of (1 + r_t), less 1."""
     return Aggregator(
         1.0, lambda r, s: (1 + r) * s, lambda s: s - 1, names=["wealth"], name="growth()"
     )
@@ -236,7 +240,10 @@ def growth() -> Aggregator:
 
 @_builtin
 def max_drawdown() -> Aggregator:
-    """The deepest fall of wealth from a peak, as a fraction. A reward of -1 or less loses all."""
+    """The largest fall of compounded wealth from a peak, as a fraction of that peak.
+
+    A reward of -1 or less loses all the wealth.
+    """
 
     def update(r: Any, s: Any) -> tuple[Any, Any]:
         low = torch.clamp(torch.clamp(1 + r, min=0) * s[0], max=1)

@@ -7,24 +7,24 @@ from rra_kernels.symbols import Symbol, apply
 
 
 def maximum(left: Aggregator | float, right: Aggregator | float) -> Aggregator:
-    """The greater of two values."""
+    """Returns the objective whose value is the greater of two values."""
     return combine("maximum", lambda *values: apply("maximum", *values), (left, right))
 
 
 def minimum(left: Aggregator | float, right: Aggregator | float) -> Aggregator:
-    """The lesser of two values."""
+    """Returns the objective whose value is the lesser of two values."""
     return combine("minimum", lambda *values: apply("minimum", *values), (left, right))
 
 
 def stack(*objectives: Aggregator) -> Aggregator:
-    """Several objectives in one pass. The value has a last axis, with an entry for each."""
+    """Returns several objectives as one, whose value has a last axis with an entry for each."""
     if not all(isinstance(each, Aggregator) for each in objectives):
         raise TypeError(f"stack takes objectives, as in stack(mean(), max()), not {objectives!r}")
     return combine("stack", lambda *values: values, objectives)
 
 
 def pooled(objective: Aggregator) -> Aggregator:
-    """The value on all episodes' statistics together: post(E[stat]), rather than E[post(stat)]."""
+    """Returns the objective on all episodes' statistics: post(E[stat]), and not E[post(stat)]."""
     if not isinstance(objective, Aggregator):
         raise TypeError(f"pooled takes an objective, not {objective!r}")
     for name, statistic in zip(objective.names, objective.fold.statistics, strict=True):
@@ -36,5 +36,5 @@ def pooled(objective: Aggregator) -> Aggregator:
 
 
 def floor_in_training(value: Any, floor: Any) -> Any:
-    """For use in `post`: `value`, which a learner alone holds to at least `floor`."""
+    """Returns `value`, marked so that learners alone raise it to `floor`. Use it in `post`."""
     return apply("floored", value, floor) if isinstance(value, Symbol) else value

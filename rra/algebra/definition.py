@@ -1,4 +1,4 @@
-"""Traces an author's (init, update, post) into a fold."""
+"""Traces a user's (init, update, post) into a fold."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from rra.algebra.fold import REWARD, Fold, Statistic, identified, variable
+from rra.algebra.fold import REWARD, Fold, Statistic, canonicalise, variable
 from rra_kernels.graph import Node, constant, ordered
 from rra_kernels.symbols import Symbol, TraceError, number
 
 Numbers = float | Sequence[float]
 Bound = tuple[float | None, float | None]
 
-MOST_OPERATIONS = 20_000
+MAX_OPERATIONS = 20_000
 
 
 def trace(role: str, function: Callable[..., Any], count: int, *args: Any) -> tuple[Node, ...]:
-    """The graphs of the `count` numbers that `function` returns. Errors name its `role`."""
+    """Returns the graphs of the `count` numbers that `function` returns. Errors name its `role`."""
     if not callable(function):
         raise TypeError(f"{role} must be a function, not {function!r}")
     try:
@@ -35,8 +35,8 @@ def trace(role: str, function: Callable[..., Any], count: int, *args: Any) -> tu
         ) from error
     if len(nodes) != count:
         raise ValueError(f"{role} must return {count} number(s), but returns {len(nodes)}")
-    if len(ordered(nodes)) > MOST_OPERATIONS:
-        raise ValueError(f"{role} has more than {MOST_OPERATIONS} operations")
+    if len(ordered(nodes)) > MAX_OPERATIONS:
+        raise ValueError(f"{role} has more than {MAX_OPERATIONS} operations")
     return nodes
 
 
@@ -72,9 +72,9 @@ def define(
     merge: Callable[..., Any] | None,
     empty: Numbers | None,
 ) -> Fold:
-    """See `Aggregator` for the arguments."""
+    """Returns the checked and traced fold. `Aggregator` describes the arguments."""
     inits = _numbers("init", init)
-    size, lone = len(inits), np.ndim(init) == 0
+    size, is_scalar = len(inits), np.ndim(init) == 0
     empties = inits if empty is None else _numbers("empty", empty)
     if names is None:
         names = [f"s{index}" for index in range(size)]
@@ -88,20 +88,24 @@ def define(
         raise ValueError(f"with {size} statistics, post must say how they give one value")
 
     def symbols(nodes: Sequence[Node]) -> Any:
-        return Symbol(nodes[0]) if lone else tuple(map(Symbol, nodes))
+        return Symbol(nodes[0]) if is_scalar else tuple(map(Symbol, nodes))
 
-    own = [variable(index) for index in range(size)]
+    variables = [variable(index) for index in range(size)]
     reward = Symbol(REWARD)
-    updates = trace("update", update, size, reward, symbols(own))
+    updates = trace("update", update, size, reward, symbols(variables))
     forwards: Sequence[Node | None] = [None] * size
     if forward is not None:
-        forwards = trace("forward", forward, size, symbols(own), reward)
+        forwards = trace("forward", forward, size, symbols(variables), reward)
     elif merge is not None:
-        alone = trace("update", update, size, reward, symbols([constant(x) for x in empties]))
-        forwards = trace("merge", merge, size, symbols(own), symbols(alone))
+        of_one_reward = trace(
+            "update", update, size, reward, symbols([constant(x) for x in empties])
+        )
+        forwards = trace("merge", merge, size, symbols(variables), symbols(of_one_reward))
     statistics = tuple(
-        Statistic(own[k], str(names[k]), inits[k], empties[k], updates[k], forwards[k], *_bound(x))
+        Statistic(
+            variables[k], str(names[k]), inits[k], empties[k], updates[k], forwards[k], *_bound(x)
+        )
         for k, x in enumerate(bounds)
     )
-    value = (own[0],) if post is None else trace("post", post, 1, symbols(own))
-    return identified(Fold(statistics, value))
+    value = (variables[0],) if post is None else trace("post", post, 1, symbols(variables))
+    return canonicalise(Fold(statistics, value))

@@ -1,4 +1,4 @@
-"""An objective as data: its statistics' updates and its post, all graphs."""
+"""An objective as data: the expression graphs of its statistics' updates and of its post."""
 
 import math
 from collections import Counter
@@ -16,20 +16,23 @@ from rra_kernels.graph import ONE, Node, call, leaf, leaves, rebuild, reduce, su
 from rra_kernels.scan import column
 
 REWARD = column("rewards")
-MOST_STATISTICS = 1024
+MAX_STATISTICS = 1024
 
 
 def variable(*identity: object) -> Node:
-    """A statistic's value in a graph. Equal identities are one statistic, in whatever objective."""
+    """Returns a statistic's leaf in a graph. Equal identities give one leaf, in any objective."""
     return leaf("statistic", leaf("identity", identity).digest)
 
 
 def variables(roots: Iterable[Node]) -> list[Node]:
+    """Returns the leaves of the statistics that the graphs read."""
     return leaves(roots, "statistic")
 
 
 @dataclass(frozen=True)
 class Statistic:
+    """One number of a fold's accumulator, with the graph that updates it."""
+
     variable: Node
     name: str = field(compare=False)
     init: float
@@ -38,12 +41,13 @@ class Statistic:
     """Its value on no rewards: `init`, less any terminal value."""
     update: Node
     forward: Node | None = None
-    """Its value once the reward is appended, where the author has said."""
+    """Its value once a reward is appended, if the user gave `forward` or `merge`."""
     low: float = -math.inf
     high: float = math.inf
 
     @cached_property
     def map(self) -> affine.Map | None:
+        """The update as a clamped affine map of this statistic, or None if it is not one."""
         return affine.read(self.update, self.variable)
 
     @property
@@ -55,6 +59,7 @@ class Statistic:
 
     @property
     def discount(self) -> float:
+        """The slope if it is a discount factor, in [0, 1), and otherwise 1."""
         return self.slope if self.slope is not None and 0 <= self.slope < 1 else 1.0
 
     @property
@@ -73,14 +78,16 @@ class Statistic:
 
 @dataclass(frozen=True)
 class Fold:
+    """A right fold over an episode: its statistics, and the `post` that gives their value."""
+
     statistics: tuple[Statistic, ...]
     post: tuple[Node, ...]
     """One value, or one for each part of a stack. It may hold the marks "pooled" and "floored"."""
 
     def __post_init__(self) -> None:
-        if len(self.statistics) > MOST_STATISTICS:
+        if len(self.statistics) > MAX_STATISTICS:
             raise ValueError(
-                f"an objective may have {MOST_STATISTICS} statistics, not {len(self.statistics)}"
+                f"an objective may have {MAX_STATISTICS} statistics, not {len(self.statistics)}"
             )
 
     @cached_property
@@ -89,13 +96,13 @@ class Fold:
 
     @property
     def digest(self) -> str:
-        """The same for equal folds, in any process."""
+        """A hash of the contents, which is the same for equal folds in any process."""
         graphs = (*self.post, *(x for each in self.statistics for x in each.graphs))
         return Node("fold", graphs, [(x.low, x.high) for x in self.statistics]).digest.hex()
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Unique: a name's second bearer becomes `name_2`."""
+        """The statistics' names, made unique: the second with one name becomes `name_2`."""
         taken: dict[str, None] = {}
         seen: Counter[str] = Counter()
         for each in self.statistics:
@@ -107,12 +114,12 @@ class Fold:
         return tuple(taken)
 
     def stepped(self, statistics: Sequence[Node]) -> tuple[Node, ...]:
-        """The graphs of `update(REWARD, statistics)`."""
+        """Returns the graphs of `update(REWARD, statistics)`."""
         updates = [each.update for each in self.statistics]
         return substitute(updates, dict(zip(self.variables, statistics, strict=True)))
 
     def value(self, statistics: Sequence[Node]) -> tuple[Node, ...]:
-        """The graphs of `post(statistics)`."""
+        """Returns the graphs of `post(statistics)`."""
         return substitute(unmarked(self.post), dict(zip(self.variables, statistics, strict=True)))
 
     @cached_property
@@ -124,14 +131,14 @@ class Fold:
         return Function(self.variables, unmarked(self.post))
 
     def run(self, rewards: Iterable[Any], start: Sequence[Any]) -> tuple[NDArray[Any], ...]:
-        """The statistics after `update` has taken `rewards`, in the order given."""
+        """Returns the statistics after `update` has taken `rewards`, in the order given."""
         statistics = tuple(map(np.asarray, start))
         for reward in rewards:
             statistics = self.update_function(reward, *statistics)
         return statistics
 
     def only(self, post: Iterable[Node]) -> "Fold":
-        """Another post, with just the statistics that it needs."""
+        """Returns a fold with this other post, and only the statistics that it needs."""
         post = tuple(post)
         by_variable = dict(zip(self.variables, self.statistics, strict=True))
         needed: set[Node] = set()
@@ -143,7 +150,7 @@ class Fold:
         return Fold(tuple(x for x in self.statistics if x.variable in needed), post)
 
     def for_training(self) -> "Fold":
-        """With the floors that keep a ratio finite."""
+        """Returns the fold with each `floor_in_training` applied, which keeps its ratios finite."""
 
         def visit(node: Node, args: list[Node]) -> Node:
             return call("maximum", *args) if node.op == "floored" else rebuild(node, args)
@@ -152,6 +159,8 @@ class Fold:
 
 
 def unmarked(roots: Iterable[Node]) -> tuple[Node, ...]:
+    """Returns the graphs without the marks "pooled" and "floored"."""
+
     def visit(node: Node, args: list[Node]) -> Node:
         return args[0] if node.op in ("pooled", "floored") else rebuild(node, args)
 
@@ -159,7 +168,7 @@ def unmarked(roots: Iterable[Node]) -> tuple[Node, ...]:
 
 
 def share(*groups: Iterable[Statistic]) -> tuple[Statistic, ...]:
-    """The statistics in order of first appearance, each once."""
+    """Returns the groups' distinct statistics, in the order of their first appearance."""
     shared: dict[Node, Statistic] = {}
     for group in groups:
         for each in group:
@@ -171,10 +180,11 @@ def share(*groups: Iterable[Statistic]) -> tuple[Statistic, ...]:
     return tuple(shared.values())
 
 
-def identified(fold: Fold) -> Fold:
-    """The fold with each statistic's variable derived from what it computes, so equals can meet.
+def canonicalise(fold: Fold) -> Fold:
+    """Returns the fold with each statistic's leaf derived from what the statistic computes.
 
-    Statistics that read each other in a circle are identified together, as a group.
+    Equal statistics then have one leaf, and are shared when objectives combine. Mutually recursive
+    statistics are identified together, as a group.
     """
     identities: dict[Node, Node] = {}
     waiting = list(fold.statistics)
@@ -187,7 +197,7 @@ def identified(fold: Fold) -> Fold:
         content = [(x.init, x.empty, y.digest) for x, y in zip(group, updates, strict=True)]
         for index, each in enumerate(group):
             identity = variable(content, index)
-            while identity in identities.values():  # an author's own duplicates stay apart
+            while identity in identities.values():  # duplicates within one fold stay distinct
                 identity = variable(identity.label)
             identities[each.variable] = identity
         waiting = [each for each in waiting if each.variable not in identities]

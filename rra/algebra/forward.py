@@ -1,4 +1,4 @@
-"""Runs a fold from the first reward on, as the `episode` method must."""
+"""Turns a right fold into a left fold, which the `episode` method runs as rewards arrive."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,21 +16,26 @@ class NotForward(ValueError):
 
 @dataclass(frozen=True)
 class Forward:
+    """An objective as a left fold."""
+
     fold: Fold
     """Its update appends a reward, and its post is the value of the rewards so far."""
     terminated: tuple[Node, ...]
     """The post at termination, with any terminal value."""
 
 
-def _order_free(statistic: Statistic) -> bool:
-    """A plain sum, product, maximum or minimum of a function of the rewards."""
+def _is_commutative(statistic: Statistic) -> bool:
+    """Returns whether it is a plain sum, product, maximum or minimum, which ignores order."""
     if statistic.map is None or statistic.map.keep != ONE:
         return False
     return sum(x != y for x, y in zip(statistic.map, affine.IDENTITY, strict=True)) <= 1
 
 
 def _composed(statistic: Statistic, step: affine.Map) -> tuple[list[Statistic], affine.Map]:
-    """Statistics for the map that the rewards so far apply to the later ones' statistic."""
+    """Returns statistics that carry the composition of the steps so far, and that map.
+
+    The map takes the statistic of the later rewards to the statistic of the whole episode.
+    """
     fields = {
         name: variable(
             name, field.digest if name in ("keep", "slope") else statistic.variable.digest
@@ -38,19 +43,19 @@ def _composed(statistic: Statistic, step: affine.Map) -> tuple[list[Statistic], 
         for name, field, neutral in zip(step._fields, step, affine.IDENTITY, strict=True)
         if field != neutral
     }
-    so_far = affine.Map(**fields)
-    appended = affine.compose(step, so_far, positive=affine.is_positive(step.slope))
+    prefix = affine.Map(**fields)
+    appended = affine.compose(step, prefix, positive=affine.is_positive(step.slope))
     titles = {"keep": "open", "slope": "discount"}
     statistics = []
     for name, own in fields.items():
         start = getattr(affine.IDENTITY, name).label
         title = titles.get(name, statistic.name)
         statistics.append(Statistic(own, title, start, start, getattr(appended, name)))
-    return statistics, so_far
+    return statistics, prefix
 
 
 def _parts_reading_only(post: tuple[Node, ...], allowed: set[Node]) -> list[Node]:
-    """The largest parts of `post` that read no other statistics."""
+    """Returns the largest subexpressions of `post` that read only the `allowed` statistics."""
     parts: list[Node] = []
 
     def visit(node: Node, inside: list[bool]) -> bool:
@@ -64,14 +69,14 @@ def _parts_reading_only(post: tuple[Node, ...], allowed: set[Node]) -> list[Node
 
 
 def _verify(claimed: Fold) -> None:
-    """The value must be the same whether its statistics take the rewards forwards or backwards."""
+    """Raises NotForward unless folding test episodes from the left and the right agrees."""
     parts = Function(claimed.variables, claimed.post)
-    onward = [replace(each, update=each.forward or each.update) for each in claimed.statistics]
+    left_fold = [replace(each, update=each.forward or each.update) for each in claimed.statistics]
     start = [each.empty for each in claimed.statistics]
     for rewards in probes(claimed):
-        found = parts(*Fold(tuple(onward), ()).run(rewards, start))
-        right = parts(*claimed.run(rewards[::-1], start))
-        for pair in zip(found, right, strict=True):
+        found = parts(*Fold(tuple(left_fold), ()).run(rewards, start))
+        expected = parts(*claimed.run(rewards[::-1], start))
+        for pair in zip(found, expected, strict=True):
             if example := disagreement(rewards, *pair):
                 if any(each.forward for each in claimed.statistics):
                     raise NotForward(f"its `forward` or `merge` disagrees with `update`: {example}")
@@ -83,24 +88,34 @@ def _verify(claimed: Fold) -> None:
 
 @lru_cache(maxsize=256)
 def forward(fold: Fold) -> Forward:
-    """Discounts are derived from the update. Whatever else is not plainly order-free is tested."""
+    """Returns the left fold that has the same value, or raises NotForward.
+
+    For an affine update, such as a discount, it is derived exactly. Any other update, and a user's
+    `forward` or `merge`, is checked on test episodes.
+    """
     post = unmarked(fold.post)
     declared = fold.only(x.variable for x in fold.statistics if x.map is None or x.forward)
     statistics: list[Statistic] = []
-    cut: dict[Node, Node] = {}
-    ended: dict[Node, Node] = {}
+    on_truncation: dict[Node, Node] = {}
+    on_termination: dict[Node, Node] = {}
     for each in fold.statistics:
         plain = each.init == each.empty
         if each.variable in declared.variables and not plain:
             raise NotForward(f"its statistic {each.name!r} has a terminal value but is no sum")
-        if each.map is None or each.variable in declared.variables or (plain and _order_free(each)):
+        if (
+            each.map is None
+            or each.variable in declared.variables
+            or (plain and _is_commutative(each))
+        ):
             statistics.append(replace(each, update=each.forward or each.update, forward=None))
         else:
-            fields, so_far = _composed(each, each.map)
+            fields, prefix = _composed(each, each.map)
             statistics += fields
-            cut[each.variable] = affine.evaluate(so_far, constant(each.empty))
-            ended[each.variable] = affine.evaluate(so_far, constant(each.init))
+            on_truncation[each.variable] = affine.evaluate(prefix, constant(each.empty))
+            on_termination[each.variable] = affine.evaluate(prefix, constant(each.init))
     parts = [x for x in _parts_reading_only(post, set(declared.variables)) if variables([x])]
     if parts:
         _verify(Fold(declared.statistics, tuple(parts)))
-    return Forward(Fold(share(statistics), substitute(post, cut)), substitute(post, ended))
+    return Forward(
+        Fold(share(statistics), substitute(post, on_truncation)), substitute(post, on_termination)
+    )

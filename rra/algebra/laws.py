@@ -13,7 +13,7 @@ from rra.algebra.probes import disagreement, probes
 
 @dataclass(frozen=True)
 class Laws:
-    """What `check_laws` found. True if no law is broken."""
+    """The result of `check_laws`. It is true if no law is broken."""
 
     broken: dict[str, str]
     """Each broken law, with an example."""
@@ -32,7 +32,7 @@ class Laws:
 
 
 def check_laws(objective: Aggregator | str, low: float = -np.inf, high: float = np.inf) -> Laws:
-    """Tries seeded episodes with rewards between `low` and `high`.
+    """Tests the objective on seeded episodes, with rewards between `low` and `high`.
 
     The laws: no value is NaN; each statistic stays within its bounds; and `forward` or `merge`,
     where given, agrees with `update`.
@@ -63,11 +63,11 @@ def check_laws(objective: Aggregator | str, low: float = -np.inf, high: float = 
             order_free &= not any(map(disagreement, [rewards] * len(values), others, values))
 
     declared = fold.only(each.variable for each in fold.statistics if each.forward)
-    require("forward or merge agrees with update", _forward_fault(declared))
-    return Laws(broken, order_free, runs_forwards=_forward_fault(fold) is None)
+    require("forward or merge agrees with update", _forward_error(declared))
+    return Laws(broken, order_free, runs_forwards=_forward_error(fold) is None)
 
 
-def _forward_fault(fold: Fold) -> str | None:
+def _forward_error(fold: Fold) -> str | None:
     try:
         forward(fold)
     except NotForward as error:

@@ -11,10 +11,10 @@ from typing import Any
 from rra.algebra import combinators
 from rra.algebra.aggregator import Aggregator
 from rra.algebra.builtins import BUILTINS
-from rra.algebra.text import MOST_CHARACTERS
+from rra.algebra.text import MAX_CHARACTERS
 from rra_kernels.symbols import FUNCTIONS, Symbol, number
 
-MOST_NESTING = 100
+MAX_NESTING = 100
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -52,9 +52,9 @@ def _unknown(name: str, known: Iterable[str]) -> ValueError:
 
 
 def _read(tree: ast.expr, depth: int, bound: Mapping[str, Symbol]) -> Any:
-    """`bound` holds the argument of the lambda that we are inside, if any."""
-    if depth > MOST_NESTING:
-        raise ValueError(f"it nests more than {MOST_NESTING} operations deep")
+    """Returns the value of a syntax tree. Inside a lambda, `bound` holds its argument."""
+    if depth > MAX_NESTING:
+        raise ValueError(f"it nests more than {MAX_NESTING} operations deep")
     operators = _OPERATORS | _CONDITIONS if bound else _OPERATORS
     functions = FUNCTIONS if bound else _OBJECTIVES
 
@@ -108,17 +108,17 @@ def _read(tree: ast.expr, depth: int, bound: Mapping[str, Symbol]) -> Any:
 
 
 def parse(text: str) -> Aggregator:
-    """The objective that `text` spells, such as "dsum(0.99) - 0.5*variance()"."""
+    """Returns the objective written in `text`, such as "dsum(0.99) - 0.5*variance()"."""
     if not isinstance(text, str):
         raise TypeError(f"parse takes text, not {type(text).__name__}")
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"an objective may be {MOST_CHARACTERS} characters long, not {len(text)}")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"an objective may be {MAX_CHARACTERS} characters long, not {len(text)}")
     try:
         objective = _read(ast.parse(" ".join(text.split()), mode="eval").body, 0, {})
     except SyntaxError as error:
         cause = error.msg
     except (RecursionError, MemoryError):
-        cause = f"it nests more than {MOST_NESTING} operations deep"
+        cause = f"it nests more than {MAX_NESTING} operations deep"
     except (ValueError, TypeError, ArithmeticError) as error:
         cause = "a number is too large" if isinstance(error, OverflowError) else str(error)
     else:
@@ -130,7 +130,7 @@ def parse(text: str) -> Aggregator:
 
 
 def as_objective(objective: Aggregator | str) -> Aggregator:
-    """An aggregator as it is, or the one that a text spells."""
+    """Returns an aggregator unchanged, and parses a text."""
     if isinstance(objective, str):
         return parse(objective)
     if not isinstance(objective, Aggregator):
@@ -142,7 +142,7 @@ def as_objective(objective: Aggregator | str) -> Aggregator:
 
 
 def is_readable(objective: Aggregator) -> bool:
-    """Whether its text gives it back, as that of a user's own aggregator does not."""
+    """Returns whether `parse(str(objective))` restores it. For a user's own fold it does not."""
     try:
         return parse(str(objective)) == objective
     except ValueError:

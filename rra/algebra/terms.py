@@ -1,4 +1,4 @@
-"""Splits a post into the terms of a sum, by how each is best learned."""
+"""Splits an objective into the terms of a sum, grouped by how each is best learned."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from rra_kernels.graph import ONE, ZERO, Node, call, constant, leaves, ordered
 
 
 def linear_terms(root: Node) -> dict[Node, float]:
-    """`root` as a weighted sum. A constant part is the weight of ONE."""
+    """Returns the weight of each term of `root`, read as a sum. A constant is a weight of ONE."""
     weights: dict[Node, float] = defaultdict(float, {root: 1.0})
     terms: dict[Node, float] = defaultdict(float)
     for node in reversed(ordered([root])):
@@ -36,8 +36,8 @@ def linear_terms(root: Node) -> dict[Node, float]:
     return {node: weight for node, weight in terms.items() if weight}
 
 
-def _scales(statistic: Statistic) -> bool:
-    """A discounted maximum or minimum, which discounting all rewards once more only scales."""
+def _is_discounted_extreme(statistic: Statistic) -> bool:
+    """Returns whether it is a discounted maximum or minimum, which a delay only rescales."""
     step = statistic.map
     if step is None or statistic.discount == 1 or step.offset != ZERO:
         return False
@@ -47,7 +47,10 @@ def _scales(statistic: Statistic) -> bool:
 
 
 def is_intensive(fold: Fold) -> bool:
-    """Whether post reads only ratios of plain sums, so that repeating the rewards keeps it."""
+    """Returns whether the value is unchanged by repeating the episode, as a mean's is.
+
+    Such a post reads only ratios of undiscounted sums.
+    """
     if not all(x.is_sum and x.discount == 1 and x.init == x.empty == 0 for x in fold.statistics):
         return False
     for rewards in probes(fold):
@@ -63,7 +66,7 @@ class Terms:
     """post = the weighted `stationary` statistics + `intensive` + `other` + `pooled` + `offset`."""
 
     stationary: dict[Statistic, float]
-    """Sums and discounted extremes: what they have still to gain does not depend on the time."""
+    """The weight of each sum and discounted extreme, whose future gain is independent of time."""
     intensive: Fold
     """Means, variances and the like; see `is_intensive`."""
     other: Fold
@@ -73,6 +76,7 @@ class Terms:
 
 @lru_cache(maxsize=256)
 def split(fold: Fold) -> Terms:
+    """Returns the objective's terms by kind. Raises if one mixes pooled and per-episode parts."""
     (post,) = fold.post
     by_variable = dict(zip(fold.variables, fold.statistics, strict=True))
     terms = linear_terms(post)
@@ -82,7 +86,7 @@ def split(fold: Fold) -> Terms:
     for node, weight in terms.items():
         statistic = by_variable.get(node)
         weighted = call("mul", constant(weight), node)
-        if statistic and (statistic.is_sum or _scales(statistic)):
+        if statistic and (statistic.is_sum or _is_discounted_extreme(statistic)):
             stationary[statistic] = weight
         elif not leaves([node], "pooled"):
             if is_intensive(fold.only([node])):

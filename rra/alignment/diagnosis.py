@@ -1,4 +1,4 @@
-"""Shows whether a discount ranks episodes otherwise than their totals do."""
+"""Shows whether discounted and total returns rank episodes differently."""
 
 import math
 import os
@@ -11,13 +11,13 @@ import numpy as np
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
-from rra.alignment.arguments import checked, share
+from rra.alignment.arguments import checked, fraction
 from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
 
 
 class Bound(NamedTuple):
-    """On the total return that a greedy policy loses. Training lowers only the first two terms."""
+    """A bound on the total return that a greedy policy loses. Training cannot lower `discount`."""
 
     mixed: float
     """2 L sqrt(xi (1 - gamma) M) loss^(1/4)"""
@@ -39,14 +39,14 @@ def suboptimality_bound(
     bellman_loss: float = 0.0,
     concentrability: float = 1.0,
 ) -> Bound:
-    """The paper's Theorem 1, term by term.
+    """Returns the bound of the paper's Theorem 1, term by term.
 
     Args:
-        longest_episode: L, which is `math.inf` where a policy can go round in a circle.
+        longest_episode: L, which is `math.inf` where a policy can cycle for ever.
         largest_value: M, a bound on the size of the critic's values.
         bellman_loss: The critic's mean squared Bellman error, with the discount.
-        concentrability: xi, the most that a policy visits a state and action, over its share of
-            the data. It is 1 at best.
+        concentrability: xi, the largest ratio of a policy's visits to a state and action to
+            their frequency in the data. It is 1 at best.
     """
     length = checked("longest_episode", longest_episode, "1 or more", lambda x: x >= 1)
     xi = checked("concentrability", concentrability, "1 or more", lambda x: 1 <= x < math.inf)
@@ -54,23 +54,25 @@ def suboptimality_bound(
         checked(name, value, "0 or more", lambda x: 0 <= x < math.inf)
         for name, value in (("largest_value", largest_value), ("bellman_loss", bellman_loss))
     )
-    gap = (1 - share("gamma", gamma)) * size
+    gap = (1 - fraction("gamma", gamma)) * size
     factors = math.sqrt(gap) * loss**0.25, math.sqrt(loss), gap
     return Bound(*(each and 2 * length * math.sqrt(xi) * each for each in factors))
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of `diagnose`. Its arrays have an entry for each episode."""
+
     objective: Aggregator
     rank_correlation: float
-    """Spearman's, of `totals` and `discounted`. NaN if all the totals are the same."""
+    """Spearman's correlation of `totals` and `discounted`, or NaN if all totals are equal."""
     totals: Array = field(repr=False)
     discounted: Array = field(repr=False)
     """The objective's value on each episode."""
     lengths: Array = field(repr=False)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure with a point for each episode. It is also saved to any `path`."""
+        """Returns a matplotlib scatter plot of the episodes, and saves it to `path` if given."""
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(6.4, 4.4), layout="constrained")
@@ -89,6 +91,7 @@ class Diagnosis:
 
 
 def _ranks(values: Array, sizes: Array) -> Array:
+    """Returns each value's rank, with ties averaged."""
     order, firsts, counts = tied(values, sizes)
     ranks = np.empty(len(values))
     ranks[order] = (firsts + counts / 2).repeat(counts)
@@ -96,14 +99,15 @@ def _ranks(values: Array, sizes: Array) -> Array:
 
 
 def rank_correlation(totals: Array, discounted: Array) -> float:
+    """Returns Spearman's correlation, counting values that differ only by rounding as ties."""
     ranks = np.array([_ranks(totals, discounted), _ranks(discounted, totals)])
     varied = np.ptp(ranks, axis=1) > 0
-    # One discounted return for different totals tells them apart no better than chance.
+    # A constant discounted return ranks different totals no better than chance.
     return float(np.corrcoef(ranks)[0, 1]) if varied.all() else 0.0 if varied[0] else math.nan
 
 
 def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
-    """Sets each episode's discounted return against its total.
+    """Compares each episode's discounted return with its total.
 
     Args:
         episodes: An evaluation, a list of its `episodes`, or a sequence of rewards for each.

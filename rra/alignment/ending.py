@@ -1,4 +1,4 @@
-"""How surely a finite MDP's episodes end: the delta of the paper's Theorems 2 and 3."""
+"""A finite MDP's least probability of terminating: the delta of the paper's Theorems 2 and 3."""
 
 import math
 
@@ -9,50 +9,52 @@ from scipy.sparse import csgraph
 from rra.targets.ragged import Array
 from rra_envs.problems.table import Table
 
-_MOST_WORK = 3e8  # multiplications: about a second
+_MAX_WORK = 3e8  # multiplications: about a second
 
 
 class Ending:
-    """The states that an episode can be in. All the terminal ones count as one more."""
+    """A table's reachable non-terminal states, with their probabilities of terminating."""
 
     def __init__(self, table: Table) -> None:
         pairs = np.arange(table.states * table.actions).repeat(np.diff(table.first))
-        going_on, shape = ~table.terminated, (table.states * table.actions, table.states)
-        places = pairs[going_on], table.next[going_on]
+        continues, shape = ~table.terminated, (table.states * table.actions, table.states)
+        places = pairs[continues], table.next[continues]
         graph = sparse.csr_array(
             (np.ones(len(places[0])), (places[0] // table.actions, places[1])), shape[1:] * 2
         )
         distances = csgraph.dijkstra(graph, indices=table.start.nonzero()[0], min_only=True)
         self.states = np.flatnonzero(np.isfinite(distances))
         kept = (self.states[:, None] * table.actions + np.arange(table.actions)).ravel()
-        self._moves = sparse.csr_array((table.probability[going_on], places), shape)[kept][
+        self._moves = sparse.csr_array((table.probability[continues], places), shape)[kept][
             :, self.states
         ]
         self.exits = np.bincount(pairs, table.probability * table.terminated)[kept].reshape(
             -1, table.actions
         )
-        """[state, action]: the probability of ending at once."""
+        """The probability [state, action] of terminating in one step."""
         self.rewards = table.reward[np.isin(pairs, kept)]
         self.is_deterministic = bool(
             (np.diff(self._moves.indptr) + (self.exits.ravel() > 0) == 1).all()
         )
 
     def delta(self) -> tuple[float, bool]:
-        """The least positive probability of ending within as many steps as there are `states`.
+        """Returns delta, and whether it is exact and not only a lower bound.
 
-        That is over deterministic policies. With it comes False if it is only a lower bound.
+        Delta is the least positive probability of terminating within `len(states)` steps, over
+        deterministic policies.
         """
         count, actions = self.exits.shape
         if self.is_deterministic:
             return 1.0, True
-        if count * math.log(actions) + 3 * math.log(count) <= math.log(_MOST_WORK):
+        if count * math.log(actions) + 3 * math.log(count) <= math.log(_MAX_WORK):
             return self._over_all_policies(), True
-        bounds = self._least_likely_walks()
-        if np.count_nonzero(self.exits) * count * (self._moves.nnz + self.exits.size) <= _MOST_WORK:
+        bounds = self._least_likely_paths()
+        if np.count_nonzero(self.exits) * count * (self._moves.nnz + self.exits.size) <= _MAX_WORK:
             bounds = np.maximum(bounds, self._with_one_exit_kept())
         return float(bounds.min()), False
 
     def _over_all_policies(self) -> float:
+        """Returns delta exactly, by enumerating the deterministic policies."""
         count, actions = self.exits.shape
         moves, least = self._moves.toarray().reshape(count, actions, count), math.inf
         block = max(2**20 // count**2, 1)
@@ -66,8 +68,8 @@ class Ending:
             least = min(least, ended[ended > 0].min(initial=math.inf))
         return least
 
-    def _least_likely_walks(self) -> Array:
-        """For each state: a policy that can end does so by some walk, and none is less likely."""
+    def _least_likely_paths(self) -> Array:
+        """Returns a lower bound for each state: the probability of its least likely way to end."""
         count, actions = self.exits.shape
         edges = self._moves.tocoo()
         at_once = np.where(self.exits > 0, self.exits, np.inf).min(axis=1)
@@ -82,9 +84,10 @@ class Ending:
         return least
 
     def _with_one_exit_kept(self) -> Array:
-        """For each state: a policy that can end has some action that can, and uses it each time.
+        """Returns a lower bound for each state, by fixing one terminating action at a time.
 
-        So fix each such action in turn, and let the others do all that they can to go on.
+        A policy that can terminate takes some such action whenever it is in that action's state.
+        All other actions are chosen to make termination least likely.
         """
         state, action = self.exits.nonzero()
         cases = np.arange(len(state))

@@ -26,11 +26,11 @@ class TerminalValue:
     low: float
     high: float
     value: float
-    """One inside the range: 0 where that is, and else just inside its finite end."""
+    """A value to use: 0 if that is in the range, and otherwise just inside its finite end."""
     theorem: int
     gamma: float
     delta: float = 1.0
-    """The least positive probability that an episode ends within one step fewer than the states."""
+    """The least positive probability that an episode ends within S - 1 steps, for S states."""
     is_exact: bool = True
     """False if `delta` is a lower bound, so that the theorem's range may be wider than this."""
 
@@ -53,13 +53,13 @@ def terminal_value(
     delta: float | None = None,
     deterministic: bool = False,
 ) -> TerminalValue:
-    """The range for `dsum(gamma, terminal=...)`. If no theorem applies, a ValueError says why.
+    """Returns the range for `dsum(gamma, terminal=...)`. If no theorem holds, an error says why.
 
     Args:
         table_or_env: With `start`, as for `rra.solve`. Only the states that can be reached count.
-        rewards: In place of a table: the least and the greatest reward. Then you vouch that some
-            policy can end an episode and, but for Theorem 4, that another never does.
-        states: How many there are, with the terminal one. One constant reward needs no count.
+        rewards: In place of a table: the least and the greatest reward. This assumes that some
+            policy can end an episode and, except for Theorem 4, that another never does.
+        states: The number of states, with the terminal one. A constant reward needs none.
         delta: See `TerminalValue`. Give this, or `deterministic=True`, which makes it 1.
     """
     gamma = checked("gamma", gamma, "above 0 and below 1", lambda x: 0 < x < 1)
@@ -80,13 +80,13 @@ def terminal_value(
         )
     least, most = _of_one_sign(float(ending.rewards.min()), float(ending.rewards.max()))
     if least == most and ending.is_deterministic:
-        return _constant(gamma, least)
+        return _for_constant_reward(gamma, least)
     for state in ending.states[ending.exits.all(axis=1)][:1]:
         raise ValueError(
             f"Assumption 3 fails: in state {state} each action may end the episode, and Theorems 2 "
             "and 3 need a policy that never ends one. Try calibration"
         )
-    return _varied(gamma, least, most, len(ending.states) + 1, *ending.delta())
+    return _for_varying_rewards(gamma, least, most, len(ending.states) + 1, *ending.delta())
 
 
 def _from_bounds(
@@ -100,7 +100,7 @@ def _from_bounds(
         *sorted(checked("a reward", x, "finite", math.isfinite) for x in rewards)
     )
     if least == most and deterministic:
-        return _constant(gamma, least)
+        return _for_constant_reward(gamma, least)
     if deterministic == (delta is not None):
         raise TypeError("give either delta or deterministic=True")
     count = checked(
@@ -109,7 +109,7 @@ def _from_bounds(
     delta = (
         1.0 if deterministic else checked("delta", delta, "above 0, up to 1", lambda x: 0 < x <= 1)
     )
-    return _varied(gamma, least, most, int(count), delta, True)
+    return _for_varying_rewards(gamma, least, most, int(count), delta, True)
 
 
 def _of_one_sign(least: float, most: float) -> tuple[float, float]:
@@ -121,22 +121,26 @@ def _of_one_sign(least: float, most: float) -> tuple[float, float]:
     return least, most
 
 
-def _constant(gamma: float, reward: float) -> TerminalValue:
-    edge = reward / (1 - gamma)
-    return TerminalValue(*((-math.inf, edge) if reward > 0 else (edge, math.inf)), 0.0, 4, gamma)
+def _for_constant_reward(gamma: float, reward: float) -> TerminalValue:
+    """Returns the range of Theorem 4."""
+    threshold = reward / (1 - gamma)
+    return TerminalValue(
+        *((-math.inf, threshold) if reward > 0 else (threshold, math.inf)), 0.0, 4, gamma
+    )
 
 
-def _varied(
+def _for_varying_rewards(
     gamma: float, least: float, most: float, states: int, delta: float, is_exact: bool
 ) -> TerminalValue:
+    """Returns the range of Theorem 2 for positive rewards, or of Theorem 3 for negative ones."""
     weight = delta * gamma ** (states - 1) * (1 - gamma)
-    edge = 0.0 if least == most else (most - least) / weight if weight else math.inf
-    size = _MARGIN * edge or abs(least)
+    threshold = 0.0 if least == most else (most - least) / weight if weight else math.inf
+    size = _MARGIN * threshold or abs(least)
     if size == math.inf:
         raise ValueError(
             f"with {states:,} states and delta {'=' if is_exact else 'known only to be at least'} "
             f"{delta:.3g}, the bound is past the largest float. Try calibration"
         )
     if least > 0:
-        return TerminalValue(-math.inf, -edge, -size, 2, gamma, delta, is_exact)
-    return TerminalValue(edge, math.inf, size, 3, gamma, delta, is_exact)
+        return TerminalValue(-math.inf, -threshold, -size, 2, gamma, delta, is_exact)
+    return TerminalValue(threshold, math.inf, size, 3, gamma, delta, is_exact)

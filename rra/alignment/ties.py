@@ -1,4 +1,4 @@
-"""The same rewards in another order have the same total, but for rounding."""
+"""Groups values that differ only by rounding, such as sums taken in different orders."""
 
 import numpy as np
 
@@ -8,9 +8,10 @@ _ROUNDING = 1e-12
 
 
 def tied(values: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """The order that sorts the values, and in it where each tie begins and how many it holds.
+    """Returns the order that sorts the values, and each group of ties' start and size in it.
 
-    A value near 0 may be what is left of far larger rewards: `sizes` says how large.
+    A value near 0 may come from the cancellation of far larger rewards, so `sizes` gives the
+    magnitude that sets each value's tolerance.
     """
     order = values.argsort()
     gaps = np.diff(values[order], prepend=-np.inf)

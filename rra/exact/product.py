@@ -1,4 +1,4 @@
-"""A finite MDP joined with an objective's running statistic: an MDP with a sum to maximise."""
+"""The product of a finite MDP and an objective's running statistic, which is an ordinary MDP."""
 
 from typing import Any, NamedTuple
 
@@ -16,25 +16,30 @@ from rra_kernels.scan import states
 
 Array = NDArray[Any]
 
-MOST_STATES = 1_000_000
-MOST_TRANSITIONS = 20_000_000
-LONGEST_PATH = 20_000
-_DROPPED_BITS = 12  # of 52: sums of the same rewards in another order are the same state
+MAX_STATES = 1_000_000
+MAX_TRANSITIONS = 20_000_000
+MAX_DEPTH = 20_000
+_DROPPED_BITS = 12  # of the mantissa's 52, so that sums in any order give the same node
 
 
 class Layer(NamedTuple):
     """The transitions out of the states that were first reached after the same number of steps."""
 
     pair: Array
-    """state * actions + action"""
+    """The index of the node and action: node * actions + action."""
     probability: Array
-    gain: Array
-    following: Array
-    """-1 where the episode ends."""
+    reward: Array
+    """The objective's signal for the step."""
+    successor: Array
+    """The index of the next node, or -1 where the episode ends."""
 
 
 class Product:
-    """A node is the table's state, the steps taken where they matter, and the statistic."""
+    """The reachable part of the product MDP, found breadth first.
+
+    A node is a row: the table's state, the steps taken (where they matter), and the running
+    statistic.
+    """
 
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
@@ -51,14 +56,14 @@ class Product:
         self._last_time = 0.0
         if horizon is not None:
             self._last_time = np.inf
-        elif len(channels.fading):  # until the faster discounts have died away
+        elif len(channels.fading):  # until the faster discounts have decayed to nothing
             self._last_time = np.ceil(
                 -36 / np.log(max(self._relative[channels.fading].max(), 1e-16))
             )
 
         self._index: dict[bytes, int] = {}
         self.layers: list[Layer] = []
-        self.starts, frontier = self._number(self.beginnings(np.flatnonzero(table.start)))
+        self.starts, frontier = self._enumerate(self.initial_nodes(np.flatnonzero(table.start)))
         self._transitions = 0
         while len(frontier):
             frontier = self._expand(frontier)
@@ -66,34 +71,37 @@ class Product:
     def __len__(self) -> int:
         return len(self._index)
 
-    def beginnings(self, starts: Array) -> Array:
+    def initial_nodes(self, starts: Array) -> Array:
+        """Returns the node with which an episode begins, for each start state."""
         return np.column_stack([starts, np.tile([0.0, *self._initial], (len(starts), 1))])
 
     def advance(
-        self, nodes: Array, rewards: Array, following: Array, terminated: Array
+        self, nodes: Array, rewards: Array, successor: Array, terminated: Array
     ) -> tuple[Array, Array, Array]:
-        """The step's gain, whether it ends the episode, and the nodes that it reaches."""
+        """Returns each step's signal, whether it ends the episode, and the node that it reaches."""
         time, count = nodes[:, 1], len(self._relative)
         truncated = time + 1 == self._horizon
         outputs = self._step(rewards, time + 1, terminated, truncated, *nodes[:, 2:].T)
         columns = np.column_stack(np.broadcast_arrays(*outputs, rewards)[:-1])
         statistic = columns[:, count:]
         self._tracker.clip(torch.from_numpy(statistic))
-        gains = (columns[:, :count] * self._relative ** time[:, None]).sum(axis=1)
-        reached = np.column_stack([following, np.minimum(time + 1, self._last_time), statistic])
-        return gains, terminated | truncated, reached
+        signals = (columns[:, :count] * self._relative ** time[:, None]).sum(axis=1)
+        reached = np.column_stack([successor, np.minimum(time + 1, self._last_time), statistic])
+        return signals, terminated | truncated, reached
 
     def find(self, node: Array) -> int | None:
+        """Returns the index of a node [1, width], or None if it cannot be reached."""
         return self._index.get(_keys(node)[0].tobytes())
 
-    def _number(self, nodes: Array) -> tuple[Array, Array]:
-        """Each node's number, and the nodes that are new, in the order of their numbers."""
+    def _enumerate(self, nodes: Array) -> tuple[Array, Array]:
+        """Returns each node's index, and the nodes that are new, in the order of their indices."""
         keys, first, inverse = np.unique(_keys(nodes), return_index=True, return_inverse=True)
         known, index = len(self), self._index
         numbers = np.array([index.setdefault(key, len(index)) for key in keys.tolist()], int)
         return numbers[inverse], nodes[first[numbers >= known]]
 
     def _expand(self, frontier: Array) -> Array:
+        """Adds the layer of transitions out of `frontier`, and returns the next frontier."""
         table = self.table
         pairs = (frontier[:, :1].astype(int) * table.actions + np.arange(table.actions)).ravel()
         counts = np.diff(table.first)[pairs]
@@ -101,31 +109,32 @@ class Product:
         self._refuse_if_large()
         source = np.repeat(np.arange(len(pairs)), counts)
         outcome = np.arange(len(source)) + (table.first[pairs] - (counts.cumsum() - counts))[source]
-        gains, ended, reached = self.advance(
+        signals, ended, reached = self.advance(
             frontier[source // table.actions],
             table.reward[outcome],
             table.next[outcome],
             table.terminated[outcome],
         )
         pair = source + (len(self) - len(frontier)) * table.actions
-        following = np.full(len(source), -1)
-        following[~ended], frontier = self._number(reached[~ended])
-        self.layers.append(Layer(pair, table.probability[outcome], gains, following))
+        successor = np.full(len(source), -1)
+        successor[~ended], frontier = self._enumerate(reached[~ended])
+        self.layers.append(Layer(pair, table.probability[outcome], signals, successor))
         return frontier
 
     def _refuse_if_large(self) -> None:
-        endless = self._horizon is None and len(self.layers) > max(LONGEST_PATH, self.table.states)
-        if len(self) > MOST_STATES or self._transitions > MOST_TRANSITIONS or endless:
+        endless = self._horizon is None and len(self.layers) > max(MAX_DEPTH, self.table.states)
+        if len(self) > MAX_STATES or self._transitions > MAX_TRANSITIONS or endless:
             advice = "a horizon" if self._horizon is None else "a shorter horizon"
             raise ValueError(
                 f"too large to solve exactly: with the running statistic, {len(self.layers):,} "
                 f"steps reach {len(self):,} states by {self._transitions:,} transitions, and more "
-                f"follow (the limits are {MOST_STATES:,} and {MOST_TRANSITIONS:,}). Give {advice}, "
+                f"follow (the limits are {MAX_STATES:,} and {MAX_TRANSITIONS:,}). Give {advice}, "
                 "round the rewards to fewer values, or train a learner such as rra.DQN"
             )
 
 
 def _keys(nodes: Array) -> Array:
+    """Returns a hashable key for each node, which ignores rounding errors."""
     bits = (np.ascontiguousarray(nodes) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
     rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
     return np.ravel(rounded.view(f"V{8 * nodes.shape[1]}"))

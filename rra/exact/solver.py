@@ -1,4 +1,4 @@
-"""Dynamic programming over states and running statistics."""
+"""Value iteration over the pairs of a state and a running statistic."""
 
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -18,7 +18,7 @@ _CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value
 
 
 class OptimalPolicy:
-    """`policy(state, reward)`, with the last reward received, or None at the first step."""
+    """An optimal policy with memory. Call it with the state and the last reward, at first None."""
 
     def __init__(self, product: Product, actions: Array) -> None:
         self._product, self._actions = product, actions
@@ -26,7 +26,7 @@ class OptimalPolicy:
 
     def __call__(self, state: int, reward: float | None = None) -> int:
         if reward is None:
-            self._node = self._product.beginnings(np.array([state]))
+            self._node = self._product.initial_nodes(np.array([state]))
         elif self._node is None:
             raise ValueError("an episode's first call must have reward=None")
         else:
@@ -42,6 +42,8 @@ class OptimalPolicy:
 
 @dataclass(frozen=True)
 class Solution:
+    """The result of `solve`."""
+
     value: float
     """The best expected value of the objective."""
     states: int
@@ -50,42 +52,43 @@ class Solution:
     _actions: Array = field(repr=False)
 
     def policy(self) -> OptimalPolicy:
-        """A policy that attains `value`. Among equal actions, it heads for the episode's end."""
+        """Returns a policy that attains `value`. It breaks ties towards the episode's end."""
         return OptimalPolicy(self._product, self._actions)
 
 
-def _backup(layer: Layer, values: Array, product: Product) -> Array:
-    """[state, action], for the layer's states. `values` ends in a 0, for the episode's end."""
-    worth = layer.probability * (layer.gain + product.discount * values[layer.following])
-    return np.bincount(layer.pair - layer.pair[0], worth).reshape(-1, product.table.actions)
+def _q_values(layer: Layer, values: Array, product: Product) -> Array:
+    """Returns the Bellman backup [nodes, actions] of a layer. `values[-1]` is the terminal 0."""
+    q = layer.probability * (layer.reward + product.discount * values[layer.successor])
+    return np.bincount(layer.pair - layer.pair[0], q).reshape(-1, product.table.actions)
 
 
-def _greedy_values(product: Product, whole: Layer, values: Array) -> Array:
-    """The exact values of the greedy policy. Sweeps alone would take 1 / (1 - discount)."""
-    size, (state, action) = len(product), np.divmod(whole.pair, product.table.actions)
-    taken = action == _backup(whole, values, product).argmax(axis=1)[state]
-    goes_on = taken & (whole.following >= 0)
-    edges = state[goes_on], whole.following[goes_on]
-    moves = sparse.csc_array((whole.probability[goes_on], edges), shape=(size, size))
-    gains = np.bincount(state[taken], (whole.probability * whole.gain)[taken], size)
-    return np.asarray(linalg.spsolve(sparse.eye_array(size) - product.discount * moves, gains))
+def _evaluate_greedy(product: Product, transitions: Layer, values: Array) -> Array:
+    """Returns the greedy policy's exact values, for which sweeps would need 1 / (1 - discount)."""
+    size, (state, action) = len(product), np.divmod(transitions.pair, product.table.actions)
+    taken = action == _q_values(transitions, values, product).argmax(axis=1)[state]
+    continues = taken & (transitions.successor >= 0)
+    edges = state[continues], transitions.successor[continues]
+    moves = sparse.csc_array((transitions.probability[continues], edges), shape=(size, size))
+    rewards = np.bincount(state[taken], (transitions.probability * transitions.reward)[taken], size)
+    return np.asarray(linalg.spsolve(sparse.eye_array(size) - product.discount * moves, rewards))
 
 
-def _values(product: Product, whole: Layer) -> Array:
+def _value_iteration(product: Product, transitions: Layer) -> Array:
+    """Returns each node's optimal value, followed by a 0 for the episode's end."""
     values = np.zeros(len(product) + 1)
     for layer in reversed(product.layers):  # exact, if each step leads to a later layer
-        best = _backup(layer, values, product).max(axis=1)
+        best = _q_values(layer, values, product).max(axis=1)
         first = layer.pair[0] // product.table.actions
         values[first : first + len(best)] = best
     patience, change_before, sweeps = len(product) + 100, np.inf, 0
     while True:
-        new = _backup(whole, values, product).max(axis=1)
+        new = _q_values(transitions, values, product).max(axis=1)
         change = np.abs(new - values[:-1])[new != values[:-1]].max(initial=0)
         values[:-1], sweeps = new, sweeps + 1
         if not change > _CONVERGED * np.abs(new[np.isfinite(new)]).max(initial=0):
             return values
         if product.discount < 1 and sweeps % _SWEEPS_PER_SOLVE == 0:
-            values[:-1] = _greedy_values(product, whole, values)
+            values[:-1] = _evaluate_greedy(product, transitions, values)
         if product.discount == 1 and sweeps % patience == 0:
             if change > change_before * (1 - 1e-6):
                 raise ValueError(
@@ -94,20 +97,24 @@ def _values(product: Product, whole: Layer) -> Array:
             change_before = change
 
 
-def _actions(product: Product, whole: Layer, values: Array) -> Array:
-    """Where actions tie, a circle can look as good as arriving. Take the one nearest to the end."""
+def _greedy_actions(product: Product, transitions: Layer, values: Array) -> Array:
+    """Returns an optimal action for each node.
+
+    Without a discount, a cycle can tie with real progress, so a tie goes to the action nearest to
+    the episode's end.
+    """
     size, actions = len(product), product.table.actions
-    worth = _backup(whole, values, product)
-    slack = _TIE * np.abs(worth[np.isfinite(worth)]).max(initial=0) if product.discount == 1 else 0
-    best = worth >= (values[:-1] - slack - _TIE * np.abs(values[:-1]))[:, None]
-    best |= worth == values[:-1, None]
-    good = best.ravel()[whole.pair]
-    source, following = whole.pair[good] // actions, whole.following[good] % (size + 1)
-    # With no way to the end, a state that has nothing left to gain is as good a place to arrive.
-    settled = np.flatnonzero(np.abs(values[:-1]) <= slack)
+    q = _q_values(transitions, values, product)
+    tolerance = _TIE * np.abs(q[np.isfinite(q)]).max(initial=0) if product.discount == 1 else 0
+    best = q >= (values[:-1] - tolerance - _TIE * np.abs(values[:-1]))[:, None]
+    best |= q == values[:-1, None]
+    good = best.ravel()[transitions.pair]
+    source, successor = transitions.pair[good] // actions, transitions.successor[good] % (size + 1)
+    # With no way to the end, a state whose value is 0 serves as the goal instead.
+    settled = np.flatnonzero(np.abs(values[:-1]) <= tolerance)
     lengths = np.concatenate([np.ones(len(source)), np.full(len(settled), 1e12)])
     edges = (
-        np.concatenate([following, np.full(len(settled), size)]),
+        np.concatenate([successor, np.full(len(settled), size)]),
         np.concatenate([source, settled]),
     )
     _, once = np.unique(edges[0] * (size + 1) + edges[1], return_index=True)
@@ -116,19 +123,19 @@ def _actions(product: Product, whole: Layer, values: Array) -> Array:
     )
     distance = np.minimum(csgraph.dijkstra(graph, indices=size), 1e18)
     nearest = np.full(size * actions, np.inf)
-    np.minimum.at(nearest, whole.pair[good], distance[following])
+    np.minimum.at(nearest, transitions.pair[good], distance[successor])
     return nearest.reshape(size, actions).argmin(axis=1)  # type: ignore[no-any-return]
 
 
 def solve(
     table_or_env: Any, objective: Aggregator | str, start: Any = None, horizon: int | None = None
 ) -> Solution:
-    """The best expected value of a per-episode objective, over all policies, with memory.
+    """Returns the best expected value of a per-episode objective, over policies with memory.
 
     Args:
         table_or_env: `P[state][action] = [(probability, next state, reward, terminated), ...]`,
             or an environment that has such a `P`, or its id.
-        objective: One that can run forwards and is not pooled.
+        objective: An objective that can run forwards and is not pooled.
         start: A state, or a probability for each. By default the environment's own, or else 0.
         horizon: The most steps in an episode. By default the environment's time limit, unless all
             of the objective is discounted.
@@ -145,11 +152,11 @@ def solve(
         horizon = limit
 
     product = Product(table, objective, horizon)
-    whole = Layer(*map(np.concatenate, zip(*product.layers, strict=True)))
+    transitions = Layer(*map(np.concatenate, zip(*product.layers, strict=True)))
     with np.errstate(invalid="ignore"):
-        values = _values(product, whole)
+        values = _value_iteration(product, transitions)
         if np.isnan(values).any():
             raise ValueError(f"{objective} is NaN on some of this MDP's episodes")
-        actions = _actions(product, whole, values)
+        actions = _greedy_actions(product, transitions, values)
     value = product.offset + table.start[table.start > 0] @ values[product.starts]
     return Solution(float(value), len(product), product, actions)

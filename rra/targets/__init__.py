@@ -1,4 +1,4 @@
-"""Returns, advantages and the two Bellman methods, with no learner in sight."""
+"""Returns, advantages and the two Bellman methods, independent of any learner."""
 
 from rra.targets.batched import gae, returns, running, signals, statistics
 from rra.targets.explanation import explain

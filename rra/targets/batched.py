@@ -28,7 +28,7 @@ def statistics(
     lam: float = 1.0,
     n_step: int | None = None,
 ) -> Any:
-    """The statistic of the rewards from each step on, [T, B, K]: a critic's target.
+    """Returns the statistic [T, B, K] of the rewards from each step on: a critic's target.
 
         tail[t] = init                                          if terminated[t]
                   next_values[t]                                if truncated[t], or the last row
@@ -36,8 +36,8 @@ def statistics(
         stat[t] = update(rewards[t], tail[t])
 
     `next_values[t]` is the critic's statistic of the state that step t led to, before any reset.
-    Without it, a cut episode ends in the statistic of no rewards. With `n_step`, row t looks at
-    that many rows only. `lam=0` is the one-step target, whose rows are independent, as a replay's.
+    Without it, a truncated episode ends in the statistic of no rewards. With `n_step`, row t reads
+    that many rows only. `lam=0` is the one-step target, whose rows are independent.
     """
     given = rewards, terminated, truncated, next_values, None
     return _run("statistics", objective, lam, n_step, *given)[0]
@@ -53,7 +53,7 @@ def returns(
     lam: float = 1.0,
     n_step: int | None = None,
 ) -> Any:
-    """`post` of `statistics`, [T, B], without storing or rounding them. A stack adds an axis."""
+    """Returns `post` of `statistics`, [T, B], without storing them. A stack adds an axis."""
     given = rewards, terminated, truncated, next_values, None
     return _run("returns", objective, lam, n_step, *given)[0]
 
@@ -69,7 +69,7 @@ def gae(
     lam: float = 0.95,
     n_step: int | None = None,
 ) -> tuple[Any, Any]:
-    """The advantages `post(stat) - post(values)`, [T, B], and `stat`, shaped as `values`.
+    """Returns the advantages `post(stat) - post(values)`, [T, B], and `stat`, like `values`.
 
     For `dsum` this is ordinary generalised advantage estimation. See `statistics` for `stat`.
     """
@@ -81,9 +81,9 @@ def gae(
 def running(
     objective: Aggregator | str, rewards: Any, *, terminated: Any = None, truncated: Any = None
 ) -> Any:
-    """The statistic of each episode's rewards up to and including step t, [T, B, P].
+    """Returns the statistic [T, B, P] of each episode's rewards up to and including step t.
 
-    P = K, but that a discount adds the running product of its gamma; `rra.explain` lists them.
+    P is K, plus one for the running product of each discount; `rra.explain` lists them.
     Row 0 begins an episode: `rra.Tracker` carries on from one batch to the next.
     """
     return _run("running", objective, 1.0, None, rewards, terminated, truncated, None, None)[0]
@@ -92,5 +92,5 @@ def running(
 def signals(
     objective: Aggregator | str, rewards: Any, *, terminated: Any = None, truncated: Any = None
 ) -> Any:
-    """What each step adds to its episode's value, [T, B]. Its signals sum to that value."""
+    """Returns each step's change [T, B] in its episode's value. They sum to that value."""
     return _run("signals", objective, 1.0, None, rewards, terminated, truncated, None, None)[0]

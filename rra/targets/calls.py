@@ -28,20 +28,20 @@ _CPU = torch.device("cpu")
 
 
 class Form(NamedTuple):
-    """What matters of an array besides its contents."""
+    """An array's metadata: all that choosing a kernel depends on."""
 
     dtype: Any
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     device: torch.device | None
-    """None for NumPy."""
+    """The tensor's device, or None for a NumPy array."""
 
     @property
     def type_name(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
     def layout(self, rank: int, components: int) -> Layout:
-        """As [rows, lanes, components], given that the rewards have `rank` axes."""
+        """Returns the layout as [rows, lanes, components], where the rewards have `rank` axes."""
         unit = 1 if self.device is None else ITEM_SIZES[self.type_name]
         row, *rest = (stride * unit for stride in self.strides)
         lane, component, *_ = [*[0] * (rank == 1), *rest, 0]
@@ -117,8 +117,8 @@ class Call:
         if function == "gae":
             self._shapes[1] = tuple(forms["values"].shape)
         numbers = [forms[name].type_name for name in ("rewards", *_STATISTICS) if name in forms]
-        narrow = "float64" not in numbers and any("float" in name for name in numbers)
-        self._type_name = "float32" if narrow else "float64"
+        is_single_precision = "float64" not in numbers and any("float" in name for name in numbers)
+        self._type_name = "float32" if is_single_precision else "float64"
         self._dtype = getattr(np if self.device is None else torch, self._type_name)
 
     @property
@@ -138,6 +138,7 @@ class Call:
         return Plan(self.scan, self.layouts, (rows, lanes), self._type_name, backend)
 
     def allocate(self, recycle: bool = False) -> list[Any]:
+        """Returns the uninitialised outputs. With `recycle`, they reuse memory that was freed."""
         if recycle:
             arrays = [recycling.empty(shape, self._type_name) for shape in self._shapes]
             return arrays if self.device is None else list(map(torch.from_numpy, arrays))
@@ -148,6 +149,7 @@ class Call:
 
 @lru_cache(maxsize=1024)
 def prepare(threads: int, *arguments: Any) -> tuple[Call, Plan, bool]:
+    """Returns the call, its plan, and whether its outputs are large enough to recycle memory."""
     call = Call(*arguments)
     device = call.device or _CPU
     recycle = device == _CPU and call.elements >= recycling.FEWEST_ELEMENTS
@@ -166,7 +168,7 @@ def as_array(name: str, given: Any) -> Any:
 def run(
     function: str, objective: Aggregator | str, lam: float, n_step: int | None, given: Sequence[Any]
 ) -> list[Any]:
-    """The outputs of the batched `function`. `given` holds the INPUTS, None where absent."""
+    """Returns the outputs of the batched `function`. `given` holds the INPUTS, None if absent."""
     arrays: list[Any] = []
     forms: list[tuple[Any, ...] | None] = []
     for each in given:
@@ -174,7 +176,7 @@ def run(
             forms.append(None)
             continue
         if type(each) is not np.ndarray and isinstance(each, torch.Tensor):
-            if n_step or each.is_neg():  # a view whose sign is not in its memory
+            if n_step or each.is_neg():  # a lazily negated view
                 each = each.resolve_neg().contiguous()
             forms.append((each.dtype, each.shape, each.stride(), each.device))
         else:

@@ -1,4 +1,4 @@
-"""Says in words and equations what an objective becomes."""
+"""Describes an objective in words and equations."""
 
 import math
 
@@ -44,14 +44,14 @@ def _statistics(fold: Fold) -> list[str]:
 def _episode_method(objective: Aggregator) -> list[str]:
     try:
         channels = channels_of(objective, None)
-        onward = forward_of(objective.fold, objective)
+        left_fold = forward_of(objective.fold, objective)
     except ValueError as error:
         return [f"The episode method cannot be used: {error}"]
     discounts = ", ".join(f"{gamma:g}" for gamma in channels.discounts)
     seen = [*channels.feature_names, *["any steps left"] * bool(channels.discounts.max() == 1)]
     return [
         "Running forwards (' is before the reward)",
-        *_equations(onward.fold, "'"),
+        *_equations(left_fold.fold, "'"),
         "",
         f"The episode method learns {len(channels.discounts)} sum(s), discounted by {discounts}.",
         f"The agent sees: {', '.join(['the observation', *seen])}.",
@@ -73,7 +73,10 @@ def _source(objective: Aggregator, backend: str) -> str:
 
 
 def explain(objective: Aggregator | str, source: str | None = None) -> str:
-    """The statistics, Bellman equation and default method. `source` is "numba" or "triton"."""
+    """Returns a description of the statistics, the Bellman equation and the default method.
+
+    With `source="numba"` or `"triton"`, it ends with the generated kernel.
+    """
     objective = as_objective(objective)
     fold = objective.fold
     names = dict(zip(fold.variables, fold.names, strict=True))

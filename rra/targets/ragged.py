@@ -28,20 +28,20 @@ def _on_host(values: Any) -> Array:
 
 
 def _floats(rewards: Any) -> Any:
-    """Contiguous, in float32 if they are that or narrower, and else in float64."""
+    """Returns a contiguous array or tensor: float32 for floats up to that width, else float64."""
     if isinstance(rewards, torch.Tensor):
-        narrow = rewards.is_floating_point() and rewards.itemsize <= 4
+        is_single = rewards.is_floating_point() and rewards.itemsize <= 4
         return (
             rewards.detach()
             .resolve_neg()
-            .to(torch.float32 if narrow else torch.float64)
+            .to(torch.float32 if is_single else torch.float64)
             .contiguous()
         )
     rewards = calls.as_array("rewards", rewards)
     if rewards.dtype.kind not in "biuf":
         raise TypeError(f"rewards must be numbers, not {rewards.dtype}")
-    narrow = rewards.dtype.kind == "f" and rewards.itemsize <= 4
-    return np.asarray(rewards, np.float32 if narrow else np.float64, order="C")
+    is_single = rewards.dtype.kind == "f" and rewards.itemsize <= 4
+    return np.asarray(rewards, np.float32 if is_single else np.float64, order="C")
 
 
 @lru_cache(maxsize=256)
@@ -55,7 +55,10 @@ def _shifter(kernels: Any, dtype: str) -> Kernel:
 
 
 class Ragged:
-    """Rewards as an array or a tensor, and all that is one number an episode as NumPy arrays."""
+    """Episodes of different lengths, end to end in one array or tensor.
+
+    Whatever has one number for each episode, such as `lengths`, is a NumPy array.
+    """
 
     def __init__(self, rewards: Any, lengths: ArrayLike) -> None:
         self.rewards, self.lengths = _floats(rewards), _on_host(lengths)
@@ -78,7 +81,7 @@ class Ragged:
 
     @classmethod
     def of(cls, episodes: Iterable[Any]) -> "Ragged":
-        """From a sequence of rewards for each episode."""
+        """Returns the concatenation of episodes, each given as a sequence of rewards."""
         arrays = [_on_host(_floats(each)) for each in episodes]
         for index, each in enumerate(arrays):
             if each.ndim != 1 or not len(each):
@@ -89,13 +92,14 @@ class Ragged:
         return cls(np.concatenate(arrays) if arrays else [], [len(each) for each in arrays])
 
     def split(self, flat: Array) -> list[Array]:
+        """Returns a view of `flat` for each episode."""
         return [flat[start:end] for start, end in pairwise(self._edges.tolist())]
 
-    def _placed(self, array: Array) -> Any:
+    def _on_device(self, array: Array) -> Any:
         return torch.from_numpy(array).to(self._device) if self._kernels is on_gpu else array
 
     def statistics(self, objective: Aggregator, terminated: ArrayLike = True) -> Array:
-        """[episodes, K], in float64."""
+        """Returns each episode's statistics, [episodes, K] in float64."""
         ends, fold = _on_host(terminated), objective.fold
         if ends.shape not in ((), self.lengths.shape):
             raise ValueError(
@@ -108,28 +112,31 @@ class Ragged:
             return table
         kernel = _folder(self._kernels, fold.stepped(states(objective.size)), self._dtype)
         kernel.run(
-            self._backend, self.rewards, self._placed(self._edges), filled := self._placed(table)
+            self._backend,
+            self.rewards,
+            self._on_device(self._edges),
+            filled := self._on_device(table),
         )
         return _on_host(filled)
 
     def values(self, objective: Aggregator, terminated: ArrayLike = True) -> list[Array]:
-        """[episodes] in float64, for the objective or for each part of a stack."""
+        """Returns the episodes' float64 values: one array, or one for each part of a stack."""
         found = objective.fold.post_function(*self.statistics(objective, terminated).T)
         return [each + np.zeros(len(self.lengths)) for each in found]
 
     def shifted(self, amounts: Array) -> Any:
-        """The rewards, each episode's with its float64 amount added."""
+        """Returns the rewards, with `amounts[e]` added to each reward of episode e."""
         if self._device.type != "cpu" or len(self.rewards) < recycling.FEWEST_ELEMENTS:
             out = (np if type(self.rewards) is np.ndarray else torch).empty_like(self.rewards)
         else:
             out = self.like_rewards(recycling.empty((len(self.rewards),), self._dtype))
         if len(out):
-            given = map(self._placed, (self._edges, np.ascontiguousarray(amounts, np.float64)))
+            given = map(self._on_device, (self._edges, np.ascontiguousarray(amounts, np.float64)))
             _shifter(self._kernels, self._dtype).run(self._backend, self.rewards, *given, out)
         return out
 
     def like_rewards(self, array: Array) -> Any:
-        """In their type, and on their device."""
+        """Returns the array in the rewards' type, and on their device."""
         array = array.astype(self._dtype, copy=False)
         return (
             array if type(self.rewards) is np.ndarray else torch.from_numpy(array).to(self._device)
@@ -139,7 +146,7 @@ class Ragged:
 def episode_returns(
     objective: Aggregator | str, rewards: Any, lengths: Any, *, terminated: Any = True
 ) -> Any:
-    """The objective's value on each episode, [episodes]. A stack adds an axis.
+    """Returns the objective's value on each episode, [episodes]. A stack adds an axis.
 
     Args:
         rewards: [sum of lengths], the episodes end to end: NumPy, or torch on any device.

@@ -13,7 +13,7 @@ from rra_kernels.symbols import Symbol, apply, number
 
 
 def select(conditions: Sequence[Node], yes: object, no: object) -> Node:
-    """`yes` where any of the conditions holds."""
+    """Returns the graph that is `yes` where any of the conditions holds, and otherwise `no`."""
     if not conditions:
         return number(no)
     test = Symbol(conditions[0])
@@ -23,21 +23,28 @@ def select(conditions: Sequence[Node], yes: object, no: object) -> Node:
 
 
 def flags(given: Collection[str], *names: str) -> list[Node]:
+    """Returns the leaves of those of the named flags that the caller gave."""
     return [flag(name) for name in names if name in given]
 
 
 def _suffix(fold: Fold, given: Collection[str], lam: float, n_step: int | None) -> Scan:
-    """The scan whose one output is `stat`; see `rra.statistics`."""
-    cut = flags(given, "truncated")
+    """Returns the backward scan whose one output is `stat`; see `rra.statistics`."""
+    truncated = flags(given, "truncated")
     tails = []
     for index, statistic in enumerate(fold.statistics):
         later = Symbol(state(index))
         if "next_values" in given:
-            guess = Symbol(column("next_values", index))
-            mixed = guess if lam == 0 else later if lam == 1 else (1 - lam) * guess + lam * later
-            tail = select([*cut, FIRST], guess, mixed)
+            bootstrap = Symbol(column("next_values", index))
+            mixed = (
+                bootstrap
+                if lam == 0
+                else later
+                if lam == 1
+                else (1 - lam) * bootstrap + lam * later
+            )
+            tail = select([*truncated, FIRST], bootstrap, mixed)
         else:
-            tail = select(cut, statistic.empty, later)
+            tail = select(truncated, statistic.empty, later)
         tails.append(select(flags(given, "terminated"), statistic.init, tail))
     stat = fold.stepped(tails)
     if lam == 0:
@@ -46,6 +53,7 @@ def _suffix(fold: Fold, given: Collection[str], lam: float, n_step: int | None) 
 
 
 def forward_of(fold: Fold, objective: Aggregator) -> Forward:
+    """Returns the left fold of a part of `objective`, or raises an error that names it."""
     try:
         return forward(fold)
     except NotForward as error:
@@ -55,17 +63,22 @@ def forward_of(fold: Fold, objective: Aggregator) -> Forward:
 
 
 def appended(
-    onward: Forward, before: Sequence[Node], given: Collection[str]
+    left_fold: Forward, before: Sequence[Node], given: Collection[str]
 ) -> tuple[tuple[Node, ...], Node]:
-    """The running statistic with this row's reward, and the objective's value on it."""
-    after = onward.fold.stepped(before)
-    by_variable = dict(zip(onward.fold.variables, after, strict=True))
-    cut, ended = substitute([onward.fold.post[0], onward.terminated[0]], by_variable)
-    return after, select(flags(given, "terminated"), ended, cut)
+    """Returns the running statistic with this row's reward appended, and its value."""
+    after = left_fold.fold.stepped(before)
+    by_variable = dict(zip(left_fold.fold.variables, after, strict=True))
+    on_truncation, on_termination = substitute(
+        [left_fold.fold.post[0], left_fold.terminated[0]], by_variable
+    )
+    return after, select(flags(given, "terminated"), on_termination, on_truncation)
 
 
 def held(value: Node, previous: Node, ends: Sequence[Node]) -> Node:
-    """A value that is not yet defined, as top_k's on too few rewards, stays as it was."""
+    """Returns `value`, or `previous` while it is undefined, as top_k is on too few rewards.
+
+    A NaN reward passes through, and so does any value at the end of an episode.
+    """
     defined = abs(Symbol(value)) < math.inf
     return select([defined.node, Symbol(REWARD).isnan().node, *ends], value, previous)
 
@@ -73,16 +86,17 @@ def held(value: Node, previous: Node, ends: Sequence[Node]) -> Node:
 def restarting(
     initial: Sequence[float], after: Sequence[Node], ends: Sequence[Node], *outputs: Sequence[Node]
 ) -> Scan:
-    """A forward scan whose state becomes `after`, or `initial` again where an episode ends."""
+    """Returns a forward scan whose state becomes `after`, or `initial` where an episode ends."""
     step = tuple(select(ends, start, node) for start, node in zip(initial, after, strict=True))
     return Scan(tuple(initial), step, tuple(map(tuple, outputs)))
 
 
 def _forward(function: str, objective: Aggregator, given: Collection[str]) -> Scan:
-    onward = forward_of(objective.fold, objective)
-    initial = [each.empty for each in onward.fold.statistics]
+    """Returns the forward scan of `running` or `signals`."""
+    left_fold = forward_of(objective.fold, objective)
+    initial = [each.empty for each in left_fold.fold.statistics]
     ends = flags(given, "terminated", "truncated")
-    after, value = appended(onward, states(len(initial)), given)
+    after, value = appended(left_fold, states(len(initial)), given)
     if function == "running":
         return restarting(initial, after, ends, after)
     objective.single_value()
@@ -98,7 +112,7 @@ def _forward(function: str, objective: Aggregator, given: Collection[str]) -> Sc
 def scan_for(
     function: str, objective: Aggregator, given: Collection[str], lam: float, n_step: int | None
 ) -> Scan:
-    """The scan of the batched `function`, when it is given the inputs of these names."""
+    """Returns the scan of the batched `function`, when it is given the inputs of these names."""
     if function in ("running", "signals"):
         return _forward(function, objective, given)
     fold = objective.fold

@@ -117,7 +117,7 @@ def test_theorem_4_keeps_the_order_and_its_other_side_reverses_it(seed, sign):
 def test_a_large_tables_delta_is_a_lower_bound(seed, work, monkeypatch):
     P = random_mdp(seed, 1, live=5)
     exact = rra.terminal_value(P, 0.9)
-    monkeypatch.setattr(ending, "_MOST_WORK", work)
+    monkeypatch.setattr(ending, "_MAX_WORK", work)
     bounded = rra.terminal_value(P, 0.9)
     assert not bounded.is_exact
     assert 0 < bounded.delta <= exact.delta * (1 + 1e-12)
@@ -139,7 +139,7 @@ def test_the_papers_families_are_misaligned_until_given_the_value(
 
     assert found.theorem == theorem
     assert (ever_ends("dsum(0.99)"), ever_ends(found.objective)) == (theorem == 2, theorem == 3)
-    monkeypatch.setattr(ending, "_MOST_WORK", 1e6)
+    monkeypatch.setattr(ending, "_MAX_WORK", 1e6)
     assert 0.9 < rra.terminal_value(env, 0.99).delta / found.delta <= 1 + 1e-12
 
 

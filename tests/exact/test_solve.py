@@ -143,6 +143,6 @@ def test_refusals(monkeypatch):
         rra.solve("CartPole-v1", "max()")
     with pytest.raises(ValueError, match="Give a horizon"):
         rra.solve(circle, "mean()")
-    monkeypatch.setattr(product, "MOST_STATES", 1000)
+    monkeypatch.setattr(product, "MAX_STATES", 1000)
     with pytest.raises(ValueError, match=r"too large.*shorter horizon"):
         rra.solve("rra/Grid-v0", "variance()")
