@@ -29,6 +29,17 @@ def ours(learner, env, n_envs, settings, objective="dsum(0.99)", **options):
     return getattr(rra, learner)(env, objective, n_envs=n_envs, **settings, **options)
 
 
+def without_diagnostics(learner, env, n_envs, settings, **options):
+    """A learner of ours that logs nothing, to show what logging costs."""
+    from unittest import mock
+
+    from rra.agents.base.diagnostics import Diagnostics
+
+    silent = type("Silent", (Diagnostics,), {"log": lambda *_: None})
+    with mock.patch("rra.agents.base.agent.Diagnostics", silent):
+        return ours(learner, env, n_envs, settings, **options)
+
+
 def peer(library, learner, env, n_envs, settings, **options):
     """`settings` have rra's names, where those differ."""
     from stable_baselines3.common.env_util import make_vec_env

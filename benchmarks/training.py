@@ -96,7 +96,7 @@ def beside_peers(cases, device):
 
     cores, start_ups, shares = len(os.sched_getaffinity(0)), [], []
     names = peers.LIBRARIES.values()
-    header("Steps a second", "learner", "environment", "copies", *names, "rra / faster peer")
+    header("Steps a second", "learner", "environment", "n_envs", *names, "rra / faster peer")
     for case in cases:
         learner, env, n_envs, _, steps = CASES[case]
         job, best = {"case": case, "device": device}, {}
@@ -116,7 +116,7 @@ def beside_peers(cases, device):
         start_ups.append((learner, env, n_envs, cold["first"] - steps / rates[0], *waits))
         if learner in PRODUCTS and device == "cpu":
             shares.append(f"{learner} {rates[0] * PRODUCTS[learner] * product_seconds(cores):.0%}")
-    header("Start-up, in seconds", "learner", "environment", "copies", "rra, empty cache", *names)
+    header("Start-up, in seconds", "learner", "environment", "n_envs", "rra, empty cache", *names)
     for each in start_ups:
         row(*each)
     print("\nShare of the matrix-product limit:", ", ".join(shares))
@@ -125,7 +125,7 @@ def beside_peers(cases, device):
 def by_objective(cases, device):
     from timing import header, row
 
-    header("Time a step, over dsum's", "learner", "environment", "copies", *OBJECTIVES[1:])
+    header("Time a step, over dsum's", "learner", "environment", "n_envs", *OBJECTIVES[1:])
     for *arguments, steps in (CASES[case] for case in cases):
         agents = [peers.ours(*arguments, text, device=device, warm_up=0) for text in OBJECTIVES]
         turns = [[rate(x.learn(steps).learn, steps, 0.1) for x in agents] for _ in range(2)]
@@ -133,17 +133,35 @@ def by_objective(cases, device):
         row(*arguments[:3], *(f"{plain / each:.2f}" for each in others))
 
 
+def diagnostics_cost(cases, device):
+    from timing import header, row
+
+    header(
+        "Time a step, over that with no diagnostics", "learner", "environment", "n_envs", "ratio"
+    )
+    for *arguments, steps in (CASES[case] for case in cases):
+        agents = [
+            make(*arguments, device=device) for make in (peers.ours, peers.without_diagnostics)
+        ]
+        turns = [[rate(x.learn(steps).learn, steps, 0.05) for x in agents] for _ in range(5)]
+        logging, silent = map(max, *turns)
+        row(*arguments[:3], f"{silent / logging:.3f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
-    parser.add_argument("--only", choices=["peers", "objectives"])
+    parser.add_argument("--only", choices=["peers", "objectives", "diagnostics"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
         print(json.dumps(measure(**options.job)))
     else:
-        if options.only != "objectives":
-            beside_peers(options.cases, options.device)
-        if options.only != "peers":
-            by_objective(options.cases, options.device)
+        tables = {
+            "peers": beside_peers,
+            "objectives": by_objective,
+            "diagnostics": diagnostics_cost,
+        }
+        for name in [options.only] if options.only else tables:
+            tables[name](options.cases, options.device)

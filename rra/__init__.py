@@ -4,21 +4,15 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from rra.settings.learners import SETTINGS
+
 if find_spec("gymnasium"):
     import rra_envs  # noqa: F401  (registers the rra/ environments)
 
 if TYPE_CHECKING:
     from rra import agg as agg
     from rra import finance as finance
-    from rra.agents import A2C as A2C
-    from rra.agents import DQN as DQN
-    from rra.agents import PPO as PPO
-    from rra.agents import SAC as SAC
-    from rra.agents import TD3 as TD3
-    from rra.agents import ObjectiveWrapper as ObjectiveWrapper
-    from rra.agents import QLearning as QLearning
-    from rra.agents import TrainingError as TrainingError
-    from rra.agents import load as load
+    from rra.agents import *  # noqa: F403
     from rra.algebra import Aggregator as Aggregator
     from rra.algebra import check_laws as check_laws
     from rra.algebra import parse as parse
@@ -27,6 +21,7 @@ if TYPE_CHECKING:
     from rra.alignment import suboptimality_bound as suboptimality_bound
     from rra.alignment import terminal_value as terminal_value
     from rra.exact import solve as solve
+    from rra.experiments.runs.tensorboard import TensorBoard as TensorBoard
     from rra.targets import Tracker as Tracker
     from rra.targets import episode_returns as episode_returns
     from rra.targets import explain as explain
@@ -52,16 +47,21 @@ _EXPORTS = {
     "exact": ["solve"],
     "alignment": ["Calibrator", "diagnose", "suboptimality_bound", "terminal_value"],
     "agents": [
-        "A2C",
-        "DQN",
-        "PPO",
-        "SAC",
-        "TD3",
+        *SETTINGS,
+        "Network",
         "ObjectiveWrapper",
-        "QLearning",
+        "OffPolicyAgent",
+        "OnPolicyAgent",
+        "ReplayBatch",
+        "Rollout",
+        "RolloutBatch",
         "TrainingError",
+        "captured",
+        "frozen_copy",
         "load",
+        "polyak_update",
     ],
+    "experiments.runs.tensorboard": ["TensorBoard"],
 }
 _MODULES = ["agg", "finance"]
 __all__ = [*_MODULES, *(name for names in _EXPORTS.values() for name in names)]

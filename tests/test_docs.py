@@ -56,7 +56,8 @@ def test_examples(page, tmp_path, monkeypatch):
             else:
                 assert language == "text"
     finally:
-        sys.modules.pop("lab", None)
+        for module in ("lab", "cloning"):
+            sys.modules.pop(module, None)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)

@@ -1,29 +1,18 @@
-"""The learners: one file an algorithm, over shared environment, network and evaluation code."""
+"""The learners, and the parts from which a subclass makes another."""
 
-from rra.agents.acting.evaluation import Evaluation
-from rra.agents.algorithms.a2c import A2C
-from rra.agents.algorithms.dqn import DQN
-from rra.agents.algorithms.ppo import PPO
-from rra.agents.algorithms.q_learning import QLearning
-from rra.agents.algorithms.sac import SAC
-from rra.agents.algorithms.td3 import TD3
-from rra.agents.base.agent import Agent, Progress
-from rra.agents.loading import LEARNERS, load
-from rra.agents.sampling.collector import TrainingError
-from rra.agents.wrapper import ObjectiveWrapper
-
-__all__ = [
-    "A2C",
-    "DQN",
-    "LEARNERS",
-    "PPO",
-    "SAC",
-    "TD3",
-    "Agent",
-    "Evaluation",
-    "ObjectiveWrapper",
-    "Progress",
-    "QLearning",
-    "TrainingError",
-    "load",
-]
+from rra.agents.acting.evaluation import Evaluation as Evaluation
+from rra.agents.algorithms import *  # noqa: F403
+from rra.agents.base.agent import Agent as Agent
+from rra.agents.base.callbacks import Progress as Progress
+from rra.agents.base.off_policy import OffPolicyAgent as OffPolicyAgent
+from rra.agents.base.on_policy import OnPolicyAgent as OnPolicyAgent
+from rra.agents.buffers.replay import ReplayBatch as ReplayBatch
+from rra.agents.buffers.rollout import Rollout as Rollout
+from rra.agents.buffers.rollout import RolloutBatch as RolloutBatch
+from rra.agents.networks.modules import Network as Network
+from rra.agents.networks.modules import frozen_copy as frozen_copy
+from rra.agents.networks.modules import polyak_update as polyak_update
+from rra.agents.sampling.collector import TrainingError as TrainingError
+from rra.agents.saving.loading import load as load
+from rra.agents.wrapper import ObjectiveWrapper as ObjectiveWrapper
+from rra_kernels.capture import captured as captured

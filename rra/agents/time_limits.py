@@ -1,6 +1,7 @@
 """Finds out how episodes end where an environment declares no time limit, by playing at random."""
 
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rra.agents.acting.evaluation import LONGEST_EPISODE, Endless
+from rra.agents.sampling.collector import Episode
 from rra.agents.sampling.vec_envs import SerialVecEnv, VecEnv
 from rra.agents.sources.source import EnvSource
 
@@ -23,7 +25,7 @@ def _random_episodes(source: EnvSource, longest: int) -> Any:
     Raises `Endless` at one of more than `longest` steps.
     """
     random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
-    with source.for_evaluation(1, 0) as env:
+    with source.evaluation_env(1, 0) as env:
         batch = env if isinstance(env, VecEnv) else SerialVecEnv([env], source.observations)
         batch.reset(random)
         length = 0
@@ -65,6 +67,17 @@ def undeclared_limit(source: EnvSource) -> int | None:
             return limit_among(islice(episodes, _MOST_EPISODES))
         except Endless:
             return None
+
+
+def warn_of_later_limit(episodes: Iterable[Episode], known: int | None) -> None:
+    """Warns if training's episodes show a limit that random actions never lasted until."""
+    ends = [(len(each.rewards), not each.terminated) for each in episodes]
+    if (limit := limit_among(sorted(ends, reverse=True))) and limit > (known or 0):
+        warnings.warn(
+            f"the environment truncates its episodes at step {limit}, but declares no "
+            f"limit. With time_limit={limit}, the agent would see the steps left",
+            stacklevel=3,
+        )
 
 
 def require_episodes(source: EnvSource) -> None:

@@ -33,7 +33,6 @@ def evaluate(
         own: Code that a folder names is never run, so give yours again.
     """
     from rra.experiments.reports.filming import film
-    from rra.experiments.runs.metrics import figures_of
     from rra.experiments.runs.run import BEST, Run
 
     if gif and gif.suffix.lower() != ".gif":
@@ -48,7 +47,7 @@ def evaluate(
     if gif:
         env = plan.make_environment(render_mode="rgb_array")
         film(agent, env, gif, agent.seed if seed is None else seed)
-    figures = figures_of(evaluation)
+    figures = evaluation.figures()
     figures["scores"] = {text: evaluation.score(objective_of(text)).value for text in plan.scores}
     if json:
         each = {x: getattr(evaluation, x).tolist() for x in ("values", "returns", "lengths")}

@@ -10,27 +10,18 @@ from rra.settings.learners import SETTINGS
 
 
 def _flag(name: str) -> tuple[str, Any, Any]:
-    declared = {
-        learner: field
-        for learner, settings in SETTINGS.items()
-        for field in dataclasses.fields(settings)
-        if field.name == name
-    }
-    every = (
-        x
-        for each in SETTINGS.values()
-        for base in each.__mro__[:-1]
-        for x in dataclasses.fields(base)
-    )
-    about = next(x.metadata["about"] for x in every if x.name == name and x.metadata["about"])
+    """Returns the flag's name, type and default, as `make_dataclass` takes them."""
+    having = {learner: x for learner, x in SETTINGS.items() if name in x.fields()}
+    about = next(filter(None, (x.rule(name).about for x in having.values())))
     by_default = defaultdict(list)
-    for learner, field in declared.items():
-        values = field.default if isinstance(field.default, tuple) else [field.default]
+    for learner, settings in having.items():
+        default = settings.fields()[name].default
+        values = default if isinstance(default, tuple) else [default]
         shown = " ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in values)
         by_default[shown.replace("None", "automatic")].append(learner)
     defaults = "; ".join(f"{', '.join(learners)}: {x}" for x, learners in by_default.items())
-    kind: Any = next(iter(declared.values())).type
-    kind = get_args(kind)[0] if type(None) in get_args(kind) else kind
+    kind: Any = next(iter(having.values())).fields()[name].type
+    kind = get_args(kind)[0] if type(None) in get_args(kind) else str if kind is Any else kind
     flag = tyro.conf.arg(help=about, help_behavior_hint=f"({defaults})")
     return name, Annotated[kind | None, tyro.conf.DisallowNone, flag], None
 
@@ -41,7 +32,6 @@ if TYPE_CHECKING:
     class Hyperparameters: ...
 
 else:
-    _NAMES = {
-        x.name: None for each in ("PPO", *SETTINGS) for x in dataclasses.fields(SETTINGS[each])
-    }
+    _NAMES = {name: None for each in ("PPO", *SETTINGS) for name in SETTINGS[each].fields()}
+    del _NAMES["optimizer_kwargs"]  # a table, for --set
     Hyperparameters = dataclasses.make_dataclass("Hyperparameters", map(_flag, _NAMES), frozen=True)

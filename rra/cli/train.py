@@ -14,7 +14,7 @@ from rra.cli.hyperparameters import Hyperparameters
 from rra.cli.parsing import Flat, Unset, UnsetSteps
 from rra.cli.showing import bar, print_figures, print_json
 from rra.experiments.runs.options import Options
-from rra.experiments.user_files.own_code import OwnCode, is_path
+from rra.experiments.user_files.own_code import OwnCode, is_path, name_in
 from rra.settings.checks import whole_number
 
 if TYPE_CHECKING:
@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     from rra.experiments.runs.run import Run
 
 
-def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
+def _arguments(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Returns the values of NAME=VALUE pairs, each read as TOML if it can be."""
     arguments = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not equals:
-            raise ValueError(f"--env-args takes NAME=VALUE, not {pair!r}")
+            raise ValueError(f"{flag} takes NAME=VALUE, not {pair!r}")
         try:
             spelt = text.lower() if text in ("True", "False") else text
             arguments[name] = None if text == "None" else tomllib.loads(f"x = {spelt}")["x"]
@@ -38,6 +39,7 @@ def _arguments(pairs: tuple[str, ...]) -> dict[str, Any]:
 
 def _new_folder(environment: str, learner: str) -> Path:
     name = re.sub(r"-v\d+$", "", re.split("[:/]", environment)[-1])
+    learner = name_in(learner)
     folders = (Path("runs", f"{name}-{learner}-{number}".lower()) for number in itertools.count(1))
     Path("runs").mkdir(exist_ok=True)
     while True:
@@ -60,6 +62,7 @@ def train(
     method: Unset[str] = None,
     env_args: Annotated[Unset[tuple[str, ...]], tyro.conf.arg(metavar="NAME=VALUE ...")] = None,
     network: Unset[str] = None,
+    set: Annotated[Unset[tuple[str, ...]], tyro.conf.arg(metavar="NAME=VALUE ...")] = None,
     episodes: Unset[int] = None,
     evaluations: Unset[int] = None,
     scores: Unset[tuple[str, ...]] = None,
@@ -71,7 +74,7 @@ def train(
 
     Args:
         env: A Gymnasium id; your own, as MODULE:NAME; or a TOML file of these options.
-        algo: QLearning, DQN, A2C, PPO (the default), TD3 or SAC.
+        algo: QLearning, DQN, A2C, PPO (the default), TD3 or SAC; or your subclass, as MODULE:NAME.
         objective: Such as "max()", or your own, as MODULE:NAME. By default "dsum(0.99)".
         steps: Of the environment. By default 100,000.
         seed: Decides all that is random. By default 0.
@@ -80,6 +83,7 @@ def train(
         method: auto (the default), suffix or episode.
         env_args: For the environment, such as max_episode_steps=200.
         network: Your function from a number of inputs to a torch module, as MODULE:NAME.
+        set: Any settings, such as a subclass's own, or a schedule: clip_range=[0.2,0.05].
         episodes: For the evaluation at the end. By default 100.
         evaluations: Short ones on the way, which choose the best agent. By default 10.
         scores: More objectives to score it on.
@@ -87,9 +91,9 @@ def train(
         running: These change no result.
         settings: An environment's preset goes over these defaults.
     """
-    from rra.experiments.runs.metrics import board_writer
     from rra.experiments.runs.plan import Plan, environment_of, read_plan
     from rra.experiments.runs.run import Run
+    from rra.experiments.runs.tensorboard import summary_writer
     from rra.storage.files import claimed
 
     given = asdict(read_plan(Path(env)) if env.lower().endswith(".toml") else Plan({"id": env}))
@@ -103,11 +107,14 @@ def train(
     flags |= {"episodes": episodes, "evaluations": evaluations, "scores": scores and list(scores)}
     chosen = asdict(settings) | {"network": network}
     given |= {name: x for name, x in flags.items() if x is not None}
-    given["environment"] = environment_of(given["environment"], _arguments(env_args or ()))
+    given["environment"] = environment_of(
+        given["environment"], _arguments("--env-args", env_args or ())
+    )
     given["settings"] |= {name: x for name, x in chosen.items() if x is not None}
+    given["settings"] |= _arguments("--set", set or ())
     plan = Plan.of(**given)
     if running.tensorboard:
-        board_writer()  # all that can be refused comes before a folder is made
+        summary_writer()  # all that can be refused comes before a folder is made
     with plan.make_agent(running.device) as agent:
         run = Run(out or _new_folder(plan.environment["id"], plan.learner), plan)
         with claimed(run.folder), run.afresh(overwrite) as new:
@@ -148,8 +155,11 @@ def resume(
         if not result:
             with run.agent(running.device) as agent:
                 run.require_its_environment(agent)
-                if run.environment_has_changed():
-                    print("The environment has been edited since the run began.", file=sys.stderr)
+                if run.code_has_changed():
+                    print(
+                        "Your code or its files have been edited since the run began.",
+                        file=sys.stderr,
+                    )
                 result = _train(run, agent, running, folder)
         if stored is not old:
             old.give_way_to(run)

@@ -44,7 +44,9 @@ class Product:
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
         self._tracker = Tracker(objective)
-        self._tracker.see(*(torch.tensor(x, device="cpu") for x in (table.reward, True)))
+        self._tracker.note_reward_sizes(
+            *(torch.tensor(x, device="cpu") for x in (table.reward, True))
+        )
         channels = self._tracker.channels
         self.discount, self.offset = float(channels.discounts.max()), channels.offset
         self._relative = channels.discounts / (self.discount or 1)

@@ -13,6 +13,7 @@ from rra.finance.bootstrap import bootstrap_differences
 from rra.finance.inputs import Inputs
 from rra.finance.splits import Split
 from rra.finance.verdict import episodic_value
+from rra.storage.nesting import put_together
 from rra_envs.base.simulation import Array
 from rra_envs.markets.shaping import Shaped
 from rra_envs.markets.tilts import Tilts
@@ -115,7 +116,7 @@ def train(
 
     agent.learn(training.steps, validate)
     _, rewards, snapshot = best
-    agent.resume_from(*snapshot)
+    agent.load_state_dict(put_together(snapshot.record["state"], snapshot.tensors))
     # The best of several checkpoints usually beats equal weights by chance (selection bias), so
     # the gain is shrunk according to its standard error.
     gain = score(rewards) - score(equal)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from rra.agents.loading import restore
 from rra.agents.networks.modules import Body
+from rra.agents.saving.loading import restore
 from rra.algebra import Aggregator
 from rra.finance import report, saving
 from rra.finance.checks import Allowance

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rra.agents.loading import FOR_NETWORKS
+from rra.agents.saving.loading import FOR_NETWORKS
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum
 from rra.finance import members

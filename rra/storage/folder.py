@@ -20,8 +20,8 @@ from torch import Tensor
 from rra.storage.files import locked, not_ours, settle, write_whole
 from rra.storage.tensor_files import chunks_of
 
-FORMAT = 2
-"""Format 1 spelt infinity and NaN as JSON does not allow, and held less of an agent."""
+FORMAT = 3
+"""Format 1 spelt infinity as JSON does not allow. Before 3, an agent had no single `state`."""
 _FLOAT = "$float"
 
 

@@ -17,7 +17,7 @@ from rra_kernels.symbols import Symbol, apply
 
 ELAPSED = column("elapsed")
 """The episode's steps, this one included."""
-EASING = column("easing")
+WARM_UP = column("warm_up")
 """From 0, for the objective as it is, to 1 for the mean of its value on each reward alone."""
 TERMINATED, TRUNCATED = flag("terminated"), flag("truncated")
 _ENDS = TERMINATED, TRUNCATED
@@ -66,6 +66,9 @@ class Channels:
             gains[1.0] += self._per_episode(objective, terms.intensive, terms.other, time_limit)
         signals = [*gains.values(), *map(_increment, self.pooled.statistics)] or [Symbol(ZERO)]
         self.discounts = np.array([*gains, *(x.discount for x in self.pooled.statistics)] or [1.0])
+
+        self.names = [*(f"gamma_{x:g}" for x in gains), *self.pooled.names] or ["gamma_1"]
+        """Of the channels: a discount, or a pooled statistic."""
 
         longest = float(self.discounts.max())
         if time_limit and longest == 1:
@@ -135,7 +138,7 @@ class Channels:
         if not time_limit:
             return change
         alone = (_on_one_reward(intensive) + _on_one_reward(other)) / time_limit
-        return change + Symbol(EASING) * _finite_or_zero(alone - change)
+        return change + Symbol(WARM_UP) * _finite_or_zero(alone - change)
 
 
 def _finite_or_zero(value: Symbol) -> Symbol:

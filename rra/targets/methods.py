@@ -12,62 +12,76 @@ from rra.algebra import Aggregator
 from rra.algebra.builtins import dsum, total
 from rra.algebra.fold import unmarked
 from rra.algebra.terms import linear_terms
-from rra.targets import batched
-from rra.targets.channels import Scaling, channels_of
+from rra.targets import batched, long_episodes
+from rra.targets.channels import Scaling
 from rra.targets.tracker import Tracker
 from rra_kernels.graph import ONE
 
-_REAL_SHARE = 0.25  # of a replay's samples, which keep their own time
-# A step of a long episode hardly moves a mean or a variance. The lower twin's bias would outweigh
-# that, and add up until ending the episode looked best.
-_WARY_STEPS, _LEAST_WARINESS = 250, 0.25
+_MOST_DISCOUNTING = 0.1  # 1 - gamma of an undiscounted sum, as a replay learner's warm-up starts
 
 
 class Method(ABC):
-    """A critic predicts `width` numbers, and the policy maximises their `score`."""
+    """Turns an objective into what a learner needs: signals, Bellman targets and a score.
+
+    A critic predicts K values, and the policy maximises their `score`. For `dsum(gamma)`, K is 1, a
+    signal is the reward, a target is r + gamma * next value, and the score is the value itself.
+
+    Args:
+        objective: What is to be maximised.
+        time_limit: The most steps in an episode, if there is a limit.
+        n_envs: How many environments train in parallel.
+        on_policy: Whether the learner uses each signal at once, and never replays it.
+    """
 
     name: ClassVar[str]
+    tracker: Tracker
+    """Gives each step's signals, and the features that the agent sees beside its observation."""
+    names: Sequence[str]
+    """Of the K values."""
     discounts: Sequence[float]
-    bounds: Sequence[tuple[float, float]]
-    scalings: Sequence[Scaling]
-    """Of the features that its trackers add to an observation."""
-    wariness: Sequence[float] = (1.0,)
-    """For each number: how far a target goes from the mean of twin critics to the lower one."""
-    _empty: Sequence[float]
-    impatience = 0.0
-    """A passing discount, 1 - gamma, on the `episode` method's undiscounted sums."""
+    """Of the K values."""
+    _empty: Sequence[float]  # the K values where no reward is to come
+
+    def __init__(
+        self, objective: Aggregator, time_limit: int | None, n_envs: int, on_policy: bool
+    ) -> None:
+        self._time_limit, self._on_policy = time_limit, on_policy
 
     @property
     def width(self) -> int:
+        """K, the number of values that a critic predicts."""
         return len(self.discounts)
 
-    @abstractmethod
-    def tracker(self, n_envs: int) -> Tracker:
-        """Gives the signals that `targets` takes, and the features that an agent sees."""
+    @property
+    def needs_time_limit(self) -> bool:
+        """Whether no time limit is known, though the agent would be shown the steps left."""
+        return self.name == "episode" and max(self.discounts) == 1 and not self._time_limit
 
-    def refresh(self, tracker: Tracker) -> None:  # noqa: B027
-        """Brings `score` up to date with what the training tracker has seen."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """What training has changed in it."""
-        return {"impatience": self.impatience}
-
-    def load_state_dict(self, paused: dict[str, Any]) -> None:
-        self.impatience = paused["impatience"]
-
-    def move_to(self, device: torch.device) -> None:  # noqa: B027
-        """Where `score` will get its tensors."""
+    @property
+    def scalings(self) -> Sequence[Scaling]:
+        """How a network is to scale each feature."""
+        return self.tracker.channels.scalings
 
     @abstractmethod
-    def score(self, values: Tensor, inputs: Tensor) -> Tensor:
-        """[..., width] to [...]. `inputs` ends in the features."""
+    def score(self, values: Tensor, states: Tensor) -> Tensor:
+        """Returns the number [...] to maximise, from values [..., K] in states [..., size]."""
 
-    def retimed(self, states: Tensor, truncated: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
-        """Old steps, as if taken at other times: states [n + 1, N, size], and flags [n, N]."""
-        return states, truncated
+    @abstractmethod
+    def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
+        """Returns the Bellman targets [T, B, K] of signals [T, B, C].
 
-    def at_time_limit(self, next_values: Tensor, truncated: Tensor) -> Tensor:
-        """A time limit ends an undiscounted statistic; a discounted one bootstraps through it."""
+        `recursion` holds the episode ends, `next_values` and `lam`, as for `rra.statistics`.
+        """
+
+    def advantages(
+        self, signals: Tensor, values: Tensor, states: Tensor, **recursion: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the advantages [T, B], score(target) - score(value), and the `targets`."""
+        targets = self.targets(signals, **recursion)
+        return self.score(targets, states) - self.score(values, states), targets
+
+    def bootstrap_values(self, next_values: Tensor, truncated: Tensor) -> Tensor:
+        """Returns the values [..., K] to bootstrap from. A time limit ends undiscounted ones."""
         if max(self.discounts) < 1:
             return next_values
         columns = zip(next_values.unbind(-1), self.discounts, self._empty, strict=True)
@@ -76,124 +90,168 @@ class Method(ABC):
         ]
         return torch.stack(ended, dim=-1)
 
-    @abstractmethod
-    def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
-        """[T, B, width] from signals [T, B, C]. `recursion` is as for `rra.statistics`."""
+    def clipped_double_q(self, twins: Tensor, scores: Tensor) -> Tensor:
+        """Returns the values [..., K] of whichever twin has the lower score: min(Q1, Q2) if K is 1.
 
-    def advantages(
-        self, signals: Tensor, values: Tensor, inputs: Tensor, **recursion: Any
+        `twins` is [2, ..., K], and `scores` [2, ...].
+        """
+        return torch.where((scores[1] < scores[0])[..., None], twins[1], twins[0])
+
+    def relabel_time(
+        self, states: Tensor, truncated: Tensor, uniform: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The advantages [T, B], and the `targets`."""
-        targets = self.targets(signals, **recursion)
-        return self.score(targets, inputs) - self.score(values, inputs), targets
+        """Returns replayed states and flags, after `long_episodes.relabel_time` if that applies."""
+        return states, truncated
+
+    def set_warm_up(self, remaining: float) -> bool:
+        """Eases the objective, fully at 1 and not at 0. Returns whether `targets` has changed."""
+        return False
+
+    def update_weights(self) -> None:  # noqa: B027
+        """Brings `score` up to date with the episodes that training has seen."""
+
+    def to(self, device: torch.device) -> None:  # noqa: B027
+        """Moves the tensors that `score` uses."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"memory": self.tracker.memory}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.tracker.memory = state["memory"]
 
 
 class SuffixMethod(Method):
-    """The critic predicts the statistics of the rewards still to come."""
+    """The critic predicts the objective's statistics of the rewards still to come."""
 
     name = "suffix"
 
-    def __init__(self, objective: Aggregator, time_limit: int | None, on_policy: bool) -> None:
+    def __init__(
+        self, objective: Aggregator, time_limit: int | None, n_envs: int, on_policy: bool
+    ) -> None:
+        super().__init__(objective, time_limit, n_envs, on_policy)
         objective.single_value()
         self._objective = Aggregator.of_fold(objective.fold.for_training(), objective.text)
-        statistics = objective.fold.statistics
-        self.discounts = [each.discount for each in statistics]
-        self.bounds, self.scalings = objective.bounds, []
-        self._empty = [each.empty for each in statistics]
+        self.tracker = Tracker(total(), n_envs)  # whose one signal is the reward itself
+        self.names, self._bounds = objective.fold.names, objective.bounds
+        self.discounts = [each.discount for each in objective.fold.statistics]
+        self._empty = [each.empty for each in objective.fold.statistics]
 
-    def tracker(self, n_envs: int) -> Tracker:
-        return Tracker(total(), n_envs)  # whose one signal is the reward itself
+    def _possible(self, values: Tensor) -> Tensor:
+        """Returns predicted statistics clipped to what they can be: a count is not negative."""
+        if not any(math.isfinite(x) for pair in self._bounds for x in pair):
+            return values
+        columns = zip(values.unbind(-1), self._bounds, strict=True)
+        return torch.stack([x.clamp(*bounds) for x, bounds in columns], dim=-1)
 
-    def score(self, values: Tensor, inputs: Tensor) -> Tensor:
-        score: Tensor = self._objective.post(list(values.unbind(-1)))
+    def score(self, values: Tensor, states: Tensor) -> Tensor:
+        score: Tensor = self._objective.post(list(self._possible(values).unbind(-1)))
         return score
+
+    def bootstrap_values(self, next_values: Tensor, truncated: Tensor) -> Tensor:
+        return super().bootstrap_values(self._possible(next_values), truncated)
 
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
         targets: Tensor = batched.statistics(self._objective, signals[..., 0], **recursion)
         return targets
 
     def advantages(
-        self, signals: Tensor, values: Tensor, inputs: Tensor, **recursion: Any
+        self, signals: Tensor, values: Tensor, states: Tensor, **recursion: Any
     ) -> tuple[Tensor, Tensor]:
         advantages, targets = batched.gae(
-            self._objective, signals[..., 0], values=values, **recursion
+            self._objective, signals[..., 0], values=self._possible(values), **recursion
         )
         # top_k has no value on the last few rewards, so those steps say nothing of their actions.
         return advantages.nan_to_num(0, 0, 0), targets
 
 
 class EpisodeMethod(Method):
-    """The critic predicts sums of signals that add up to the whole episode's value."""
+    """The critic predicts a discounted sum for each channel of signals.
+
+    The signals add up to the whole episode's value, and the score is the sums' weighted total.
+    """
 
     name = "episode"
 
-    def __init__(self, objective: Aggregator, time_limit: int | None, on_policy: bool) -> None:
-        self._objective, self._time_limit, self._on_policy = objective, time_limit, on_policy
-        channels = channels_of(objective, time_limit)
-        self.discounts = channels.discounts.tolist()
-        self.bounds = [(-math.inf, math.inf)] * self.width
-        self.scalings = channels.scalings
-        self._empty = [0.0] * self.width
-        self._fading = channels.fading.tolist()
-        if channels.averaged and time_limit and time_limit > _WARY_STEPS:
-            share = max(_WARY_STEPS / time_limit, _LEAST_WARINESS)
-            self.wariness = [share if gamma == 1 else 1.0 for gamma in self.discounts]
-        self._has_one_clock = max(self.discounts) == 1 and not (self._fading or channels.averaged)
-        self._pooled = bool(channels.pooled.statistics)
+    def __init__(
+        self, objective: Aggregator, time_limit: int | None, n_envs: int, on_policy: bool
+    ) -> None:
+        super().__init__(objective, time_limit, n_envs, on_policy)
+        self.tracker = Tracker(objective, n_envs, time_limit, on_policy)
+        channels = self.tracker.channels
+        self.names, self.discounts = channels.names, channels.discounts.tolist()
+        self._empty, self._fading = [0.0] * self.width, channels.fading.tolist()
         self._weights = torch.ones(self.width, dtype=torch.float64, device="cpu")
+        self._annealed_discount = 1.0  # which stands in for a discount of 1 during the warm-up
+        self._pessimism = long_episodes.pessimism_for_averages(
+            time_limit if channels.averaged else None
+        )
+        self._can_relabel = max(self.discounts) == 1 and not (self._fading or channels.averaged)
 
-    def tracker(self, n_envs: int) -> Tracker:
-        return Tracker(self._objective, n_envs, self._time_limit, self._on_policy)
-
-    def refresh(self, tracker: Tracker) -> None:
-        if self._pooled:
-            self._weights.copy_(torch.from_numpy(tracker.channel_weights()))
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"weights": self._weights.numpy(force=True)}
-
-    def load_state_dict(self, paused: dict[str, Any]) -> None:
-        super().load_state_dict(paused)
-        self._weights.copy_(torch.from_numpy(paused["weights"]))
-
-    def move_to(self, device: torch.device) -> None:
-        self._weights = self._weights.to(device)
-
-    def retimed(self, states: Tensor, truncated: Tensor, luck: Tensor) -> tuple[Tensor, Tensor]:
-        """No signal depends on the steps left, the last feature, so any number of them is as true.
-
-        A critic that sees only the real number blames an early end on that, and not on the actions.
-        """
-        if not self._time_limit or not self._has_one_clock:
-            return states, truncated
-        real, steps = states[..., -1], torch.arange(len(states), device=states.device)[:, None]
-        drawn = ((luck - _REAL_SHARE) / (1 - _REAL_SHARE) * self._time_limit).floor() + 1
-        # Near the real limit, what follows would belong to no episode.
-        moved = (luck >= _REAL_SHARE) & (real[0] >= len(states))
-        left = torch.where(moved, (drawn - steps).clamp(min=0).float(), real)
-        cut = moved & (left[1:] == 0)
-        return torch.cat([states[..., :-1], left[..., None]], dim=-1), truncated | cut
-
-    def score(self, values: Tensor, inputs: Tensor) -> Tensor:
+    def score(self, values: Tensor, states: Tensor) -> Tensor:
         terms: list[Tensor] = [
             x * weight for x, weight in zip(values.unbind(-1), self._weights, strict=True)
         ]
         for place, channel in enumerate(self._fading, -len(self._fading)):
-            terms[channel] = terms[channel] * inputs[..., place]
+            terms[channel] = terms[channel] * states[..., place]  # the last features are weights
         return sum(terms[1:], terms[0])
 
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
-        guesses = recursion.pop("next_values")
+        next_values = recursion.pop("next_values")
         sums = [
             batched.statistics(
-                dsum(gamma if gamma < 1 else 1 - self.impatience),
-                signals[..., c],
-                next_values=guesses[..., c],
+                dsum(gamma if gamma < 1 else self._annealed_discount),
+                signals[..., channel],
+                next_values=next_values[..., channel],
                 **recursion,
             )
-            for c, gamma in enumerate(self.discounts)
+            for channel, gamma in enumerate(self.discounts)
         ]
         return torch.cat(sums, dim=-1)
+
+    def clipped_double_q(self, twins: Tensor, scores: Tensor) -> Tensor:
+        lower = super().clipped_double_q(twins, scores)
+        if self._pessimism == 1:
+            return lower
+        columns, mean = list(lower.unbind(-1)), twins.mean(dim=0)
+        for channel in (x for x, gamma in enumerate(self.discounts) if gamma == 1):
+            columns[channel] = mean[..., channel].lerp(columns[channel], self._pessimism)
+        return torch.stack(columns, dim=-1)
+
+    def relabel_time(
+        self, states: Tensor, truncated: Tensor, uniform: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not self._time_limit or not self._can_relabel:
+            return states, truncated
+        return long_episodes.relabel_time(states, truncated, uniform, self._time_limit)
+
+    def set_warm_up(self, remaining: float) -> bool:
+        if self._on_policy:
+            self.tracker.warm_up = remaining
+            return False
+        # Stored signals cannot be eased. And without a discount, a gain can always be had later,
+        # so that no action looks better than another.
+        before = self._annealed_discount
+        self._annealed_discount = 1 - round(_MOST_DISCOUNTING * remaining, 2)
+        return self._annealed_discount != before
+
+    def update_weights(self) -> None:
+        if self.tracker.channels.pooled.statistics:
+            self._weights.copy_(torch.from_numpy(self.tracker.channel_weights()))
+
+    def to(self, device: torch.device) -> None:
+        self._weights = self._weights.to(device)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"weights": self._weights, "annealed_discount": self._annealed_discount}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._annealed_discount = state["annealed_discount"]
+        if "weights" in state:
+            self._weights.copy_(torch.as_tensor(state["weights"], device=self._weights.device))
+        else:
+            self.update_weights()
 
 
 METHODS: dict[str, type[SuffixMethod | EpisodeMethod]] = {
@@ -203,7 +261,7 @@ METHODS: dict[str, type[SuffixMethod | EpisodeMethod]] = {
 
 
 def automatic(objective: Aggregator) -> tuple[str, str]:
-    """The method that "auto" stands for, and why."""
+    """Returns the name of the method that "auto" stands for, and the reason."""
     by_variable = dict(zip(objective.fold.variables, objective.fold.statistics, strict=True))
     terms = [
         by_variable.get(x)
@@ -227,10 +285,14 @@ def automatic(objective: Aggregator) -> tuple[str, str]:
 
 
 def choose_method(
-    name: str, objective: Aggregator, time_limit: int | None, on_policy: bool = False
+    name: str,
+    objective: Aggregator,
+    time_limit: int | None,
+    n_envs: int = 1,
+    on_policy: bool = False,
 ) -> Method:
+    """Returns the method of that name, which may be "auto". See `Method` for the arguments."""
     if name not in ("auto", *METHODS):
         raise ValueError(f'method must be "auto", "suffix" or "episode", not {name!r}')
-    return METHODS[automatic(objective)[0] if name == "auto" else name](
-        objective, time_limit, on_policy
-    )
+    method = METHODS[automatic(objective)[0] if name == "auto" else name]
+    return method(objective, time_limit, n_envs, on_policy)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import REWARD, unmarked
-from rra.targets.channels import EASING, ELAPSED, TERMINATED, TRUNCATED, channels_of
+from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, WARM_UP, channels_of
 from rra_kernels.capture import captured, tensor_view
 from rra_kernels.function import Function
 from rra_kernels.scan import column, states
@@ -35,7 +35,7 @@ class Tracker:
         on_policy: Shape the signals of a mean, a variance and the like by recent episodes. An
             episode's total stays the same, and a policy gradient is much the better for it. But old
             signals then no longer fit new ones, so leave it off for a replay.
-        compiled: False runs each step in torch, as it stands.
+        compiled: False runs each step in eager torch.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Tracker:
         self.compiled = compiled
         self.channels = channels = channels_of(as_objective(objective), time_limit)
         self.discounts: Array = channels.discounts.copy()
-        """[C]"""
+        """[C]: each channel's discount."""
         self.feature_names = channels.feature_names
         self.elapsed = np.zeros(n_envs)
         self._memory: dict[str, Array] = {
@@ -59,13 +59,13 @@ class Tracker:
             "episodes": np.zeros(()),
             "steps": np.zeros(()),
         }
-        self._easing = np.zeros(())
+        self._warm_up = np.zeros(())
         self._time_limit, self._on_policy = time_limit, on_policy
         self._initial = np.array(channels.scan.initial, float)
         self._firsts = self._initial, channels.first_features, self.memory["typical"]
         self._state, self._features, self._typical = (np.tile(x, (n_envs, 1)) for x in self._firsts)
         typical = [column("typical", index) for index in range(len(channels.averaged))]
-        given = [REWARD, ELAPSED, EASING, TERMINATED, TRUNCATED, *states(len(self._initial))]
+        given = [REWARD, ELAPSED, WARM_UP, TERMINATED, TRUNCATED, *states(len(self._initial))]
         self._equations = Function([*given, *typical], channels.scan.outputs[0])
         self._reach = np.array([max(2, 1 / each.discount) for each in channels.extremes], float)
         alone = [each.update for each in channels.extremes]
@@ -74,13 +74,13 @@ class Tracker:
 
     @property
     def features(self) -> Array:
-        """[n_envs, F], for the next action: a new episode's, where the last step ended one."""
+        """What the agent sees for its next action, [n_envs, F]: after an end, a new episode's."""
         return self._features.copy()
 
     # A recording reads these arrays where they are, so they are only ever changed in place.
     @property
     def memory(self) -> dict[str, Array]:
-        """What it has learned across episodes."""
+        """The running statistics that it keeps across episodes, by name."""
         return self._memory
 
     @memory.setter
@@ -89,19 +89,19 @@ class Tracker:
             held[...] = memory[name]
 
     @property
-    def under_way(self) -> dict[str, Array]:
-        """Its own arrays, for the episodes that have begun."""
+    def episode_state(self) -> dict[str, Array]:
+        """The arrays [n_envs, ...] that hold the episodes under way. They are not copies."""
         arrays = self._state, self._features, self._typical, self.elapsed
         return dict(zip(("state", "features", "typical", "elapsed"), arrays, strict=True))
 
     @property
-    def easing(self) -> float:
-        """How far per-episode terms give way to the mean of their values on each reward alone."""
-        return float(self._easing)
+    def warm_up(self) -> float:
+        """From 0, for the exact signals, to 1, for the objective's value on each reward alone."""
+        return float(self._warm_up)
 
-    @easing.setter
-    def easing(self, share: float) -> None:
-        self._easing[...] = share
+    @warm_up.setter
+    def warm_up(self, share: float) -> None:
+        self._warm_up[...] = share
 
     def step(
         self,
@@ -129,26 +129,26 @@ class Tracker:
         return self.advance(*step)
 
     def advance(
-        self, rewards: Tensor, terminated: Tensor, truncated: Tensor, real: Tensor
+        self, rewards: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`step` on tensors, for a captured method to call. It gives the next `features` too."""
-        state, features, typical, elapsed, easing = map(
-            tensor_view, (self._state, self._features, self._typical, self.elapsed, self._easing)
+        state, features, typical, elapsed, warm_up = map(
+            tensor_view, (self._state, self._features, self._typical, self.elapsed, self._warm_up)
         )
         elapsed += 1
         signals, after, reached = self.equations(
-            rewards, elapsed, easing, terminated, truncated, *state.T, *typical.T
+            rewards, elapsed, warm_up, terminated, truncated, *state.T, *typical.T
         )
-        signals = torch.where(real[:, None], signals, 0)
-        reached = torch.where(real[:, None], reached, tensor_view(self.channels.first_features))
-        finished = (terminated | truncated) & real
-        self.see(rewards, real)
+        signals = torch.where(valid[:, None], signals, 0)
+        reached = torch.where(valid[:, None], reached, tensor_view(self.channels.first_features))
+        finished = (terminated | truncated) & valid
+        self.note_reward_sizes(rewards, valid)
         self.clip(reached)
         if self.channels.pooled.statistics:
-            self._pool(signals, real, finished, elapsed)
+            self._update_pooled_average(signals, valid, finished, elapsed)
         if self._on_policy and self.channels.averaged:
             self._note_typical(after, finished, elapsed)
-        going_on = real & ~finished
+        going_on = valid & ~finished
         elapsed.mul_(going_on)
         for held, new, first in zip(
             (state, features, typical), (after, reached, typical), self._firsts, strict=True
@@ -168,7 +168,7 @@ class Tracker:
         self.elapsed[which] = 0
 
     def _note_typical(self, state: Tensor, finished: Tensor, elapsed: Tensor) -> None:
-        """An episode keeps the typical step that it began with, in `_typical`."""
+        """Averages finished episodes' mean step. An episode keeps the average it began with."""
         sums = torch.stack([state[:, index] for index in self.channels.averaged], dim=1)
         found = torch.where(finished[:, None], sums, 0).sum(dim=0) / (elapsed * finished).sum()
         old, count = tensor_view(self.memory["typical"]), finished.double().sum()
@@ -178,15 +178,15 @@ class Tracker:
         old.copy_(torch.where(count > 0, mixed, old))
 
     def reward_sizes(self, rewards: Tensor) -> list[Tensor]:
-        """How large each reward is to each discounted extreme."""
+        """Returns the absolute value [N] that each discounted extreme gives the rewards."""
         alone = self._alone(rewards, *(each.empty for each in self.channels.extremes))
         return [torch.where(x.isnan(), 0, x.abs()).expand_as(rewards) for x in alone]
 
-    def see(self, rewards: Tensor, real: Tensor) -> None:
+    def note_reward_sizes(self, rewards: Tensor, valid: Tensor) -> None:
         """Notes how large a reward can be to each discounted extreme."""
         sizes = self.reward_sizes(rewards)
         for largest, size in zip(tensor_view(self.memory["largest"]), sizes, strict=True):
-            largest.clamp_(min=torch.where(real, size, 0).amax())
+            largest.clamp_(min=torch.where(valid, size, 0).amax())
 
     def clip(self, numbers: Tensor, largest: Tensor | None = None) -> None:
         """Clips the discounted extremes, which come first, to where no reward can move them."""
@@ -194,7 +194,9 @@ class Tracker:
         bound = tensor_view(self._reach) * largest
         numbers[:, : len(self._reach)].clamp_(-bound, bound)
 
-    def _pool(self, signals: Tensor, real: Tensor, finished: Tensor, elapsed: Tensor) -> None:
+    def _update_pooled_average(
+        self, signals: Tensor, valid: Tensor, finished: Tensor, elapsed: Tensor
+    ) -> None:
         steps, totals, episodes = (
             tensor_view(self.memory[x]) for x in ("steps", "totals", "episodes")
         )
@@ -202,15 +204,15 @@ class Tracker:
         if discounts.min() < 1:
             gained = gained * tensor_view(discounts) ** (elapsed[:, None] - 1)
         # Episodes that start together end together: each step counts for its share of one.
-        share, count = 1 / self._time_limit if self._time_limit else 0.0, real.double().sum()
+        share, count = 1 / self._time_limit if self._time_limit else 0.0, valid.double().sum()
         steps += count
         kept = (-count / (steps / 10).clamp(min=_SHORTEST_MEMORY)).exp()
         totals.mul_(kept).add_(gained.sum(dim=0))
         episodes.mul_(kept).add_(share * count + ((1 - share * elapsed) * finished).sum())
 
     @captured
-    def _gradient(self) -> Tensor:
-        """Of the pooled terms, at the average of their statistics."""
+    def _pooled_gradient(self) -> Tensor:
+        """Returns the gradient of the pooled terms, at the running average of their statistics."""
         totals, episodes = tensor_view(self.memory["totals"]), tensor_view(self.memory["episodes"])
         average = totals / torch.where(episodes == 0, len(self.elapsed), episodes)
         statistics = zip(average, self.channels.pooled.statistics, strict=True)
@@ -222,14 +224,14 @@ class Tracker:
         return torch.stack(slopes).nan_to_num(0, 0, 0)
 
     def channel_weights(self) -> Array:
-        """[C], at an episode's first step. A pooled channel's is the gradient of its post."""
+        """Returns the channels' weights [C] at an episode's first step."""
         weights = np.ones(len(self.discounts))
         if pooled := self.channels.pooled.statistics:
-            weights[-len(pooled) :] = self._gradient()
+            weights[-len(pooled) :] = self._pooled_gradient()
         return weights
 
     def weights(self) -> Array:
-        """[n_envs, C], for the next action. Channels of a smaller discount fade as time passes."""
+        """Returns the weights [n_envs, C] for the next action. A smaller discount's fade."""
         weights = np.tile(self.channel_weights(), (len(self.elapsed), 1))
         fading = self.channels.fading
         weights[:, fading] *= self._features[:, self._features.shape[1] - len(fading) :]

@@ -121,7 +121,7 @@ def test_the_fit_is_on_the_episodes_that_the_replay_holds():
     held = (log[number] for number in set(stored.states[stored.valid, 0].astype(int)))
     right.fit([rewards for rewards, ended in held if ended])
     assert agent.calibrator.targets == pytest.approx(right.targets)
-    assert agent._updates == (400 - 40) // 2 + 1 + 7
+    assert agent.n_updates == (400 - 40) // 2 + 1 + 7
 
 
 @pytest.mark.parametrize("name", REPLAYING)

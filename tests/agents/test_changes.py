@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import rra
-from rra.agents.networks.modules import Critic
+from rra.agents.networks.critics import Critic
 from rra_kernels.fallback import UncompiledWarning
 from tests.agents.test_compiled import assert_alike
 from tests.agents.toys import DEEP, LEARNERS, noisy, quick, same_weights
@@ -74,9 +74,9 @@ def test_a_convolution_with_its_channels_last():
 def test_a_body_that_the_actor_and_critics_share_learns_from_both():
     shared = nn.LazyLinear(8)
     agent = quick("discrete SAC", "CartPole-v1", "dsum(0.9)", network=lambda _: shared).learn(48)
-    for frozen in ("_actor_optimizer", "_critic_optimizer"):
+    for frozen in ("actor_optimizer", "critic_optimizer"):
         twin = copy.deepcopy(agent)
-        getattr(twin, frozen).descend = lambda *_: None
+        getattr(twin, frozen).minimize = lambda *_: None
         before = flat(twin.actor.body)
         assert not flat(twin.learn(8).actor.body).equal(before)
 
@@ -87,7 +87,7 @@ def test_a_replaced_layer_reaches_the_target_and_is_asked_for_on_loading(tmp_pat
 
     modify(agent := quick("DQN", "CartPole-v1", "dsum(0.9)").learn(64))
     agent.learn(32).save(tmp_path)
-    assert repr(agent._target) == repr(agent.critic)
+    assert repr(agent.target) == repr(agent.critic)
     with pytest.raises(ValueError, match=r"other layers.*modify="):
         rra.load(tmp_path)
     assert rra.load(tmp_path, modify=modify).evaluate(5).value == agent.evaluate(5).value
@@ -123,9 +123,8 @@ class Scaled(rra.PPO):
         super().__init__(*arguments, **settings)
         self.beta = beta
 
-    def _loss(self, *arguments):
-        with torch.enable_grad():
-            return super()._loss(*arguments) * (self.beta * self.gamma * WEIGHTS["beta"])
+    def loss(self, batch):
+        return super().loss(batch) * (self.beta * self.gamma * WEIGHTS["beta"])
 
 
 @pytest.mark.parametrize("compiled", [None, True])
@@ -156,8 +155,8 @@ def test_a_value_that_keeps_changing_is_not_compiled_for_ever():
 
 def test_a_method_that_is_replaced_on_an_agent_runs_at_every_call():
     agent, calls = quick("A2C", "CartPole-v1", "dsum(0.9)").learn(8), []
-    loss = agent._loss
-    agent._loss = lambda *arguments: (calls.append(None), loss(*arguments))[1]
+    loss = agent.loss
+    agent.loss = lambda *arguments: (calls.append(None), loss(*arguments))[1]
     assert len(agent.learn(40) and calls) == 5
 
 
@@ -184,7 +183,7 @@ def test_a_standard_deviation_above_its_first_keeps_learning(anneal):
     def log_std_after(ent_coef):
         agent = quick("PPO", "Pendulum-v1", "dsum(0.9)", ent_coef=ent_coef, anneal=anneal)
         agent.actor.log_std.data += 0.01
-        return agent.learn(320).actor._log_std().item(), agent.actor.log_std.item()
+        return agent.learn(320).actor.effective_log_std.item(), agent.actor.log_std.item()
 
     (_, plain), (used, raised) = log_std_after(0), log_std_after(10)
     assert plain != pytest.approx(0.01, abs=1e-4)
@@ -200,7 +199,7 @@ def test_a_call_of_one_round_learns_at_the_full_rate():
 def test_each_call_of_learn_explores_afresh():
     agent, seen = quick("PPO", "Pendulum-v1", "dsum(0.9)", learning_rate=0), []
     for _ in range(2):
-        agent.learn(128, lambda _: seen.append(agent.actor._log_std().exp().item()))
+        agent.learn(128, lambda _: seen.append(agent.actor.effective_log_std.exp().item()))
     assert seen == pytest.approx([1, 0.75, 0.5, 0.25] * 2)
 
 

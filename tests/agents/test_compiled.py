@@ -10,15 +10,14 @@ import torch
 from torch import nn
 
 import rra
-from rra.agents.networks.optimizer import Optimizer
+from rra.agents.networks.optimizers import Adam
 from rra_kernels.capture import cuda, program, recorder
 from tests.agents.toys import DEEP, noisy, quick
 
 
 def assert_alike(compiled, eager):
-    for (name, found), right in zip(
-        compiled._tensors().items(), eager._tensors().values(), strict=True
-    ):
+    ours, theirs = compiled.snapshot().tensors, eager.snapshot().tensors
+    for (name, found), right in zip(ours.items(), theirs.values(), strict=True):
         torch.testing.assert_close(found, right, rtol=2e-3, atol=2e-4, equal_nan=True, msg=name)
 
 
@@ -136,11 +135,12 @@ def test_adam_is_torchs():
     layer, random = nn.Linear(3, 2), torch.Generator().manual_seed(0)
     twin = nn.Linear(3, 2)
     twin.load_state_dict(layer.state_dict())
-    ours, theirs = Optimizer("test", layer, 0.5), torch.optim.Adam(twin.parameters(), 0.1)
+    ours, theirs = (
+        Adam("", layer, torch.tensor(0.1), 0.5, lambda *_: None),
+        torch.optim.Adam(twin.parameters(), 0.1),
+    )
     for inputs in torch.randn(20, 3, generator=random):
-        loss = layer(inputs).square().sum()
-        with torch.no_grad():
-            ours.descend(loss, 0.1)
+        ours.minimize(lambda x: layer(x).square().sum(), inputs)
         theirs.zero_grad()
         twin(inputs).square().sum().backward()
         nn.utils.clip_grad_norm_(twin.parameters(), 0.5)

@@ -31,11 +31,11 @@ def predicted(agent, state):
     """The critic's statistics in a state, averaged over twins and actions."""
     states = np.array([state], np.float32)
     if isinstance(agent, rra.QLearning):
-        return agent._table["values"][agent._find(states)].mean(axis=(0, 1))
-    inputs = agent.normalizer(torch.from_numpy(states))
+        return agent.table.values[agent.table.find(states)].mean(axis=(0, 1))
+    inputs = [agent.normalizer(torch.from_numpy(states))]
     if isinstance(agent, rra.TD3 | rra.SAC) and not agent.env_source.actions.discrete:
-        inputs = torch.cat([inputs, torch.from_numpy(agent._act(states))], dim=1)
-    return agent.critic(inputs).detach().mean(dim=(0, 1, 2))[: agent.method.width].numpy()
+        inputs.append(torch.from_numpy(agent.deterministic_actions(states)))
+    return agent.critic(*inputs).detach().flatten(0, -2).mean(dim=0)[: agent.method.width].numpy()
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Discrete
 
 import rra
@@ -32,7 +31,7 @@ def play(seed, lanes, capacity, window, steps):
             history[states[lane, 0]] = step.next_states[lane, 0], terminated[lane], truncated[lane]
         states = np.where(ended[:, None], fresh(), step.next_states)
         if random.random() < 0.05:
-            replay.cut()
+            replay.end_episodes()
             states, ended = fresh(), np.zeros(lanes, bool)
     return replay, history
 
@@ -67,8 +66,8 @@ def test_a_window_stops_before_an_action_that_the_policy_would_not_take():
     env = Script([1.0] * 4, Discrete(2))
     agent = rra.DQN(env, "dsum(0.5)", n_envs=1, n_steps=4, learning_starts=10**6).learn(400)
     windows = agent._replay.sample(200, np.random.default_rng(0))
-    last = agent._minibatch(*map(torch.from_numpy, windows)).last.numpy()
-    greedy = agent._act(windows.states[:-1].reshape(-1, 1)).reshape(4, -1)
+    last = agent._batch_of(*windows).last.numpy()
+    greedy = agent.deterministic_actions(windows.states[:-1].reshape(-1, 1)).reshape(4, -1)
     for lane, start in enumerate(windows.states[0, :, 0]):
         agrees = [*(greedy == windows.actions[..., 0])[1:, lane], False]
         assert last[:, lane].argmax() == min(agrees.index(False), 3 - start)

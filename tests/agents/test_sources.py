@@ -27,7 +27,7 @@ def test_an_id_an_instance_and_a_factory_are_alike(name, arguments):
     agents = [
         rra.PPO(env, "sharpe()").learn(256) for env in (make, make(), *[name] * (not arguments))
     ]
-    assert all(isinstance(agent.env_source.for_training(4), GymnasiumVecEnv) for agent in agents)
+    assert all(isinstance(agent.env_source.training_envs(4), GymnasiumVecEnv) for agent in agents)
     assert all(same_weights(agents[0], agent) for agent in agents)
     assert agents[0].settings.gae_lambda == (0.9 if name == "CartPole-v1" else 0)
 
@@ -109,4 +109,4 @@ def test_the_extras(module, name, tmp_path):
 def test_no_time_limit_is_added():
     source = rra.PPO(gymnasium.make("CartPole-v1", max_episode_steps=-1), "total()").env_source
     assert source.time_limit is None
-    assert not isinstance(source.for_training(4), GymnasiumVecEnv)
+    assert not isinstance(source.training_envs(4), GymnasiumVecEnv)

@@ -74,7 +74,7 @@ def tabular(name, P):
 
 
 def same_weights(left, right):
-    ours, theirs = left._tensors(), right._tensors()
+    ours, theirs = left.snapshot().tensors, right.snapshot().tensors
     return ours.keys() == theirs.keys() and all(
         np.array_equal(ours[k], theirs[k], equal_nan=True) for k in ours
     )

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from rra_kernels.capture import cuda
+from rra_kernels.capture.arguments import Input
 from rra_kernels.fallback import UncompiledWarning
 
 
@@ -56,7 +57,7 @@ def card(monkeypatch):
 
 
 def graph():
-    return cuda.Graph([torch.zeros(1)], torch.device("cpu"))
+    return cuda.Graph([Input(np.zeros(1), torch.device("cpu"))], torch.device("cpu"))
 
 
 def test_warming_up_is_on_a_side_stream_and_no_graph_outlives_its_workspace(card):

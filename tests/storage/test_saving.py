@@ -48,6 +48,20 @@ def test_format_1_opens(name):
     assert rra.load(SAVED / name).evaluate(1).value == pytest.approx(right, rel=1e-3)
 
 
+@pytest.mark.parametrize("name", ["QLearning", "DQN", "A2C", "PPO", "TD3", "SAC"])
+def test_format_2_opens_and_trains_on_as_its_release_did(name):
+    """Each sample was stopped at step 56 of 96, and `trained_on` has its weights at the end."""
+    folder = SAVED.with_name("format-2")
+    right, agent = json.loads((folder / "values.json").read_text())[name], rra.load(folder / name)
+    assert agent.evaluate(1).value == pytest.approx(right["value"], rel=1e-3)
+    tensors = agent.learn(agent.steps_left).snapshot().tensors
+    for key, size in right["trained_on"].items():
+        found = tensors["state." + key.replace("table.", "attributes.table.state.")]
+        # A rollout with steps that were spent on resets is now padded in another way.
+        slack = 0.3 if name in ("A2C", "PPO") else 1e-3
+        assert found.nan_to_num(0, 0, 0).abs().sum().item() == pytest.approx(size, rel=slack)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [

@@ -136,7 +136,7 @@ class Worker:
     """A subprocess that steps `count` environments, each made from `EnvSpec(**recipe)`.
 
     `size` is the length of a flattened observation. Call `has_same_code_as` once, then `reset`
-    once, and then `begin_step` and `end_step` in turn.
+    once, and then `step_async` and `step_wait` in turn.
     """
 
     def __init__(self, recipe: dict[str, Any], count: int, size: int) -> None:
@@ -165,11 +165,11 @@ class Worker:
         self._connection.sendall(np.array(seeds, np.int64).data)
         return _receive(self._connection, np.empty((self.count, self._size), np.float32))
 
-    def begin_step(self, actions: Array) -> None:
-        with contextlib.suppress(ConnectionError):  # `end_step` will say so
+    def step_async(self, actions: Array) -> None:
+        with contextlib.suppress(ConnectionError):  # `step_wait` will say so
             self._connection.sendall(actions.tobytes())
 
-    def end_step(self) -> tuple[Array, ...]:
+    def step_wait(self) -> tuple[Array, ...]:
         """Waits for the step, and returns the same five arrays as `step_each`."""
         count, size = self.count, self._size
         table = _receive(self._connection, np.empty((count, 2 * size + 3)))

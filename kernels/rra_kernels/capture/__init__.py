@@ -5,7 +5,16 @@ A `captured` method runs once under the `recorder`, whose `rules` turn each oper
 result is a `program`. On a GPU, the same method becomes a CUDA graph.
 """
 
-from rra_kernels.capture.methods import captured, forget
-from rra_kernels.capture.recording import replayed, tensor_view
+from rra_kernels.capture.arguments import TensorBatch
+from rra_kernels.capture.methods import captured, forget, is_captured
+from rra_kernels.capture.recording import call_eagerly, replayed, tensor_view
 
-__all__ = ["captured", "forget", "replayed", "tensor_view"]
+__all__ = [
+    "TensorBatch",
+    "call_eagerly",
+    "captured",
+    "forget",
+    "is_captured",
+    "replayed",
+    "tensor_view",
+]

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
+from rra_kernels.capture.arguments import Input
 from rra_kernels.capture.dispatch import Mode, depends_on_data
 from rra_kernels.capture.escapes import Escapes
 from rra_kernels.fallback import warn_uncompiled
@@ -67,25 +66,26 @@ _side_stream = cache(_SideStream)
 
 
 class Graph:
-    def __init__(self, inputs: list[Tensor], device: torch.device) -> None:
+    def __init__(self, inputs: list[Input], device: torch.device) -> None:
         self._inputs, self._device, self._calls, self._probe = inputs, device, 0, _Probe()
+        self._values = [each.value for each in inputs]
 
     def __call__(self, run: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         for held, given in zip(self._inputs, arguments, strict=True):
-            held.copy_(torch.from_numpy(np.array(given)), non_blocking=True)
+            held[...] = given
         self._calls += 1
         if not self._probe.is_static:
-            return run(*self._inputs)
+            return run(*self._values)
         side = _side_stream(self._device)
         with side.lock, torch.cuda.device(self._device):
             if self._calls <= _WARM_UP_CALLS:
                 return self._warm_up(run, side.stream)
             try:
-                graph, outputs = side.graph_of(self, lambda: run(*self._inputs))
+                graph, outputs = side.graph_of(self, lambda: run(*self._values))
             except RuntimeError as error:  # as for a copy from the host, in a user's network
                 self._probe.is_static = False
                 warn_uncompiled(error)
-                return run(*self._inputs)
+                return run(*self._values)
             graph.replay()
         return outputs
 
@@ -93,6 +93,6 @@ class Graph:
         stream.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(stream), Escapes(self._probe.escape), self._probe:
-                return run(*self._inputs)
+                return run(*self._values)
         finally:
             torch.cuda.current_stream().wait_stream(stream)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rra_kernels.capture.recording import NotStatic
+from rra_kernels.capture.arguments import Input, TensorBatch, as_results, as_tensors, signature
+from rra_kernels.capture.recording import NotStatic, current
 from rra_kernels.fallback import warn_uncompiled
 
 _MOST_RECORDINGS = 32  # for an object
@@ -31,19 +32,26 @@ class _Recordings(dict[Hashable, _Program | Runner]):
 
 
 def captured(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a method on tensors into one on NumPy arrays, which is recorded once and then replayed.
+    """Records a method on tensors once, and then replays it as machine code or a CUDA graph.
 
-    Arrays and floats reach it as tensors on its object's `device`, if that has one, and gradients
-    are off. It is recorded again for other shapes or types. It may return a tensor or a tuple of
-    them, which the next call overwrites. Whatever else changes between calls, it must read from
-    tensors that are changed in place, or from arrays by `tensor_view`. It may not call another
-    captured method. It runs as it stands if its object's `compiled` is False, if it looks at a
-    value, or if compiling fails.
+    Callers give it NumPy arrays, numbers, tensors or `TensorBatch`es. Arrays and numbers reach it
+    as tensors, on its object's `device` if that has one, and gradients are off. It is recorded
+    again for other shapes or types. The tensors that it returns reach the caller as arrays, and a
+    batch as it is; the next call overwrites them.
+
+    Whatever else changes between calls, it must read from tensors that are changed in place, or
+    from arrays by `tensor_view`. It may call captured methods of its own object only. It runs as
+    plain torch if its object's `compiled` is False, if it reads a value, or if compiling fails.
     """
 
     @wraps(method)
     def replay(self: Any, *arguments: Any) -> Any:
-        key = method, *[type(x) is float or (x.shape, x.dtype) for x in arguments]
+        if current.owner is self:
+            return method(self, *arguments)
+        key = (
+            method,
+            *[(x.shape, x.dtype) if type(x) is np.ndarray else signature(x) for x in arguments],
+        )
         try:
             recording = self._recordings[key]
         except (AttributeError, KeyError):
@@ -51,7 +59,7 @@ def captured(method: Callable[..., Any]) -> Callable[..., Any]:
         if recording is None:
             recording = _record(method, self, key, arguments)
         if type(recording) is not _Program:
-            return _arrays(recording(partial(_run, method, self), arguments))
+            return as_results(recording(partial(_run, method, self), arguments))
         inputs, steps, outputs = recording
         for held, given in zip(inputs, arguments):  # noqa: B905, as `strict` takes a tenth of it
             held[...] = given
@@ -62,70 +70,77 @@ def captured(method: Callable[..., Any]) -> Callable[..., Any]:
     return replay
 
 
+def is_captured(function: Any) -> bool:
+    return getattr(function, "__code__", None) is captured(is_captured).__code__
+
+
 def forget(owner: Any) -> None:
-    """Has the object's captured methods recorded afresh."""
+    """Discards the recordings of an object's captured methods, which then record afresh."""
     owner._recordings = _Recordings()
 
 
-def _run(method: Callable[..., Any], owner: Any, *tensors: Tensor) -> Any:
+def _run(method: Callable[..., Any], owner: Any, *tensors: Any) -> Any:
     """Calls the method, whatever modes and default device the caller has set."""
-    device = getattr(owner, "device", _CPU)
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
-        if torch.get_default_device() in (_CPU, device):
-            return method(owner, *tensors)
-        with device:
-            return method(owner, *tensors)
+    device, outer, current.owner = getattr(owner, "device", _CPU), current.owner, owner
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+        ):
+            if torch.get_default_device() in (_CPU, device):
+                return method(owner, *tensors)
+            with device:
+                return method(owner, *tensors)
+    finally:
+        current.owner = outer
 
 
-def _tensors(arguments: Sequence[Any], device: torch.device) -> list[Tensor]:
-    with torch.inference_mode(False):
-        return [torch.from_numpy(np.array(x, order="C")).to(device) for x in arguments]
-
-
-def _arrays(results: Any) -> Any:
-    if isinstance(results, tuple):
-        return tuple(map(_arrays, results))
-    return None if results is None else results.numpy(force=True)
-
-
-def _as_it_stands(device: torch.device, run: Run, arguments: Sequence[Any]) -> Any:
-    return run(*_tensors(arguments, device))
+def _run_eagerly(device: torch.device, run: Run, arguments: Sequence[Any]) -> Any:
+    return run(*[as_tensors(x, device) for x in arguments])
 
 
 def _record(method: Any, owner: Any, key: Hashable, arguments: Sequence[Any]) -> _Program | Runner:
     device, compiled = getattr(owner, "device", _CPU), getattr(owner, "compiled", True)
     recordings = vars(owner).setdefault("_recordings", _Recordings())
-    plain = partial(_as_it_stands, device)
-    recording: _Program | Runner = plain
+    eager = partial(_run_eagerly, device)
+    recording: _Program | Runner = eager
     try:
         if compiled:
-            recording = _compiled(partial(_run, method, owner), _tensors(arguments, device), device)
+            recording = _compiled(partial(_run, method, owner), arguments, device)
     except NotStatic:
         pass
     except Exception as error:
         cause = error.with_traceback(None)
 
-        def try_plainly(run: Run, given: Sequence[Any]) -> Any:
+        def try_eagerly(run: Run, given: Sequence[Any]) -> Any:
             """If this fails too, the error was the method's own, and not the compiler's."""
-            results, recordings[key] = plain(run, given), plain
+            results, recordings[key] = eager(run, given), eager
             warn_uncompiled(cause)
             return results
 
-        return try_plainly
+        return try_eagerly
     if len(recordings) >= _MOST_RECORDINGS:
         del recordings[next(iter(recordings))]
     recordings[key] = recording
     return recording
 
 
-def _compiled(run: Run, tensors: list[Tensor], device: torch.device) -> _Program | Runner:
+def _compiled(run: Run, arguments: Sequence[Any], device: torch.device) -> _Program | Runner:
     # Imported here, where a torch whose private parts have changed can do no harm.
     from rra_kernels.capture.cuda import Graph
     from rra_kernels.capture.program import program_of
     from rra_kernels.capture.recorder import Recorder
 
+    inputs = [Input(x, device) for x in arguments]
     if device.type == "cuda":
-        return Graph(tensors, device)
+        return Graph(inputs, device)
     recorder = Recorder()
-    results = recorder.record(run, tensors)
-    return _Program([x.numpy() for x in tensors], program_of(recorder), _arrays(results))
+    results = recorder.record(run, [x.value for x in inputs])
+    if isinstance(results, TensorBatch):
+        recorder.buffers.pin(results.persistent())
+    quickest = [  # NumPy copies a small array in a fifth of torch's time
+        held if isinstance(given, Tensor | TensorBatch) else held.value.numpy()
+        for held, given in zip(inputs, arguments, strict=True)
+    ]
+    return _Program(quickest, program_of(recorder), as_results(results))

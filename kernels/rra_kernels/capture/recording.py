@@ -2,14 +2,11 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from rra_kernels.capture.recorder import Recorder
 
 _in_cuda_graphs: set[Any] = set()  # a graph reads its kernels' constants, and does not hold them
 
@@ -19,7 +16,9 @@ class NotStatic(Exception):
 
 
 class _Current(threading.local):
-    recorder: "Recorder | None" = None
+    recorder: Any = None
+    owner: Any = None
+    """The object whose captured method is running."""
 
 
 current = _Current()
@@ -36,7 +35,19 @@ def tensor_view(array: NDArray[Any]) -> Tensor:
 def replayed(kernel: Callable[[Any], None], buffers: Sequence[Any]) -> None:
     """Runs a kernel that torch cannot see on its tensors, so that a recording will run it too."""
     if current.recorder:
-        return current.recorder.call_back(kernel, buffers)
+        current.recorder.call_back(kernel, buffers)
+        return
     if buffers[-1].is_cuda and torch.cuda.is_current_stream_capturing():
         _in_cuda_graphs.add(kernel)
-    return kernel(buffers)
+    kernel(buffers)
+
+
+def call_eagerly(function: Callable[[], None]) -> None:
+    """Calls a function that changes tensors in place, in Python at every replay of a recording.
+
+    It may touch only tensors that outlive the call. While recording, it is not called.
+    """
+    if current.recorder:
+        current.recorder.steps.append(function)
+    else:
+        function()

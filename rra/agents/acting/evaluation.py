@@ -37,10 +37,12 @@ class Endless(ValueError):
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An objective's estimate from N episodes. Each array is [N]."""
+
     value: float
     """The mean of `values`; for a pooled term, its value on all the episodes together."""
     interval: tuple[float, float]
-    """95% for `value`."""
+    """A 95% confidence interval for `value`."""
     values: Array = field(repr=False)
     """The objective on each episode alone."""
     returns: Array = field(repr=False)
@@ -51,12 +53,21 @@ class Evaluation:
     """What each episode's `reset` was given. None where a vector environment played them."""
 
     def score(self, objective: Aggregator | str) -> "Evaluation":
-        """The same episodes, under another objective."""
+        """Returns the evaluation of the same episodes under another objective."""
         return replace(estimate(as_objective(objective), self.episodes), seeds=self.seeds)
+
+    def figures(self) -> dict[str, Any]:
+        """Returns the value, its interval, and the episodes' mean return and length, for JSON."""
+        return {
+            "value": self.value,
+            "interval": list(self.interval),
+            "return": float(self.returns.mean()),
+            "length": float(self.lengths.mean()),
+        }
 
 
 def margin(samples: Array) -> float:
-    """Half the width of Student's 95% interval for the mean."""
+    """Returns half the width of Student's 95% interval for the mean."""
     if len(samples) < 2 or not np.isfinite(samples).all():
         return math.inf
     from scipy.special import stdtrit  # a fifth of a second, which training need not wait for
@@ -71,6 +82,7 @@ def require_estimable(objective: Aggregator) -> None:
 
 
 def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
+    """Returns the objective's value on the episodes, with its interval."""
     require_estimable(objective)
     given = Ragged.of(each.rewards for each in episodes)
     found = given.statistics(objective, [each.terminated for each in episodes])
@@ -103,7 +115,7 @@ def _finished(rewards: Any, terminated: bool) -> Episode:
 
 
 def play(env: Any, policy: Policy, seeds: Sequence[int], longest: int) -> list[Episode]:
-    """An episode for each seed, one after another, as a user would play them."""
+    """Returns an episode for each seed, played one after another as a user would."""
     episodes = []
     for seed in seeds:
         action, rewards = policy(stepping.reset(env, seed)), []
@@ -122,7 +134,7 @@ def play(env: Any, policy: Policy, seeds: Sequence[int], longest: int) -> list[E
 def play_together(
     batch: VecEnv, policy: Policy, count: int, seeds: np.random.Generator, longest: int
 ) -> list[Episode]:
-    """Each environment plays a set number: taking the first to end would favour short episodes."""
+    """Returns `count` episodes. Each environment plays its share: the first to end are short."""
     owed = (count - np.arange(batch.size) - 1) // batch.size + 1
     rewards, row = np.empty((256, batch.size)), 0
     first_rows, episodes = np.zeros(batch.size, int), list[Episode]()
@@ -133,12 +145,12 @@ def play_together(
             rewards = np.concatenate([rewards, np.empty_like(rewards)])
         rewards[row], row = step.rewards, row + 1
         ended = step.terminated | step.truncated
-        for lane in ended.nonzero()[0].tolist():
-            if owed[lane] > 0 and step.valid[lane]:
-                played = rewards[first_rows[lane] : row, lane]
-                episodes.append(_finished(played, bool(step.terminated[lane])))
-                owed[lane] -= 1
-            first_rows[lane] = row
+        for index in ended.nonzero()[0].tolist():
+            if owed[index] > 0 and step.valid[index]:
+                played = rewards[first_rows[index] : row, index]
+                episodes.append(_finished(played, bool(step.terminated[index])))
+                owed[index] -= 1
+            first_rows[index] = row
         if row >= longest and ((row - first_rows >= longest) & (owed > 0)).any():
             raise Endless("an episode has not ended", longest)
         actions = policy.act(step.observations, step.rewards, ended)

@@ -19,11 +19,11 @@ class Acting(Protocol):
     """What a policy needs of an agent."""
 
     env_source: EnvSource
-    _features: Features
+    features: Features
 
-    def _act(self, states: Array) -> Array: ...
+    def deterministic_actions(self, raw_states: Array) -> Array: ...
 
-    def _without_training(self) -> "Acting": ...
+    def copy_for_acting(self) -> "Acting": ...
 
 
 def _require_finite(name: str, values: Array) -> None:
@@ -32,7 +32,7 @@ def _require_finite(name: str, values: Array) -> None:
 
 
 class Policy:
-    """Deterministic. It carries the running statistic of one episode, or of a batch of them.
+    """An agent's deterministic policy. It carries the running statistic of an episode, or a batch.
 
     It follows its agent's further training. A pickled or copied one keeps the weights of that time.
     """
@@ -42,12 +42,12 @@ class Policy:
         self._carried: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_agent": self._agent._without_training()}
+        return vars(self) | {"_agent": self._agent.copy_for_acting()}
 
     def __call__(
         self, observation: Any, reward: ArrayLike | None = None, first: ArrayLike = False
     ) -> Any:
-        """The action, or a batch of them for a batch of observations.
+        """Returns the action, or a batch of them for a batch of observations.
 
         Args:
             observation: As the environment gave it.
@@ -60,11 +60,11 @@ class Policy:
         return self.act(observations, reward, first)[0]
 
     def act(self, observations: Array, reward: ArrayLike | None, first: ArrayLike = False) -> Array:
-        """As a call, on observations [N, size] that are flattened already."""
+        """Returns the actions [N, ...] for observations [N, size] that are flattened already."""
         agent, count = self._agent, len(observations)
         _require_finite("observation", observations)
         if reward is None:
-            self._carried = agent._features.initial(count)
+            self._carried = agent.features.initial(count)
         elif self._carried is None:
             raise ValueError("an episode's first call must have reward=None")
         rewards = np.zeros(count) if reward is None else np.array(reward, float).ravel()
@@ -76,11 +76,13 @@ class Policy:
         if not (isinstance(reward, float) and math.isfinite(reward)):
             _require_finite("reward", rewards)
         with _lock:
-            if agent._features.size:
+            if agent.features.size:
                 if reward is None or first is not False or count > 1:
                     begins = np.broadcast_to(np.asarray(reward is None or first, bool), count)
                 else:
                     begins = _NO
-                carried, states = agent._features.step(self._carried, observations, rewards, begins)
+                carried, states = agent.features.step(self._carried, observations, rewards, begins)
                 self._carried[...], observations = carried, states
-            return agent.env_source.actions.for_environment(agent._act(observations))
+            return agent.env_source.actions.for_environment(
+                agent.deterministic_actions(observations)
+            )

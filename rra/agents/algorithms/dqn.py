@@ -1,77 +1,94 @@
-"""Deep Q-learning, with double (arXiv 1509.06461) and n-step targets."""
+"""Deep Q-learning (Mnih et al., arXiv 1312.5602), with double Q-learning (arXiv 1509.06461)."""
 
 import torch
 from torch import Tensor
 
-from rra.agents.base.off_policy import OffPolicyAgent, pick
-from rra.agents.buffers.replay import Windows
-from rra.agents.networks.modules import Body, Critic
-from rra.agents.networks.optimizer import Optimizer, follow, frozen_copy
+from rra.agents.base.deep import NetworkAttribute
+from rra.agents.base.off_policy import OffPolicyAgent
+from rra.agents.buffers.replay import ReplayBatch
+from rra.agents.networks.critics import DiscreteQCritic
+from rra.agents.networks.modules import frozen_copy, polyak_update
 from rra.agents.sampling.spaces import Array
 from rra.settings.learners import DQNSettings
-from rra.storage.nesting import Nest
 from rra_kernels.capture import captured
 
 
 class DQN(OffPolicyAgent[DQNSettings]):
-    """For discrete actions. See `Agent` and `DeepAgent` for the arguments."""
+    """For discrete actions. See `Agent` and `DeepAgent` for the arguments.
+
+    It acts epsilon-greedily, and takes gradient steps on
+
+        L = E[(Q(s, a) - y)^2],  y = r + gamma Q_target(s', argmax_a' Q(s', a'))
+
+    That is for `dsum(gamma)` and one step. In general Q has K values, the argmax is over their
+    `method.score`, and `bellman_targets` gives y for `n_steps` steps.
+    """
 
     Settings = DQNSettings
+    critic, target = NetworkAttribute[DiscreteQCritic](), NetworkAttribute[DiscreteQCritic]()
     _acting_network = "critic"
 
-    def _networks(self, body: Body, inputs: int) -> None:
-        self._count = self.env_source.actions.count("DQN")
-        self.critic = Critic(body, inputs, self.method.bounds, self._count)
-        self._target = frozen_copy(self.critic)
+    def setup(self) -> None:
+        n_actions, width = self.env_source.actions.count("DQN"), self.method.width
+        self.critic = DiscreteQCritic(self.architecture, self.state_size, n_actions, width)
+        self.target = frozen_copy(self.critic)
+        self.optimizer = self.make_optimizer(self.critic, max_grad_norm=self.settings.max_grad_norm)
+        self.target_updated_at = 0.0
 
-    def _prepare(self) -> list[Optimizer]:
-        self._optimizer = Optimizer("critic", self.critic, self.settings.max_grad_norm)
-        self._followed_at = 0.0
-        return [self._optimizer]
+    def greedy(self, critic: DiscreteQCritic, states: Tensor) -> Tensor:
+        """Returns the actions [N, 1] whose values have the highest score."""
+        return self.method.score(critic(states), states[:, None]).argmax(dim=1, keepdim=True)
 
-    def _training(self) -> Nest:
-        return super()._training() | {"followed_at": self._followed_at}
+    def act(self, states: Tensor) -> Tensor:
+        return self.greedy(self.critic, states)
 
-    def _restore_training(self, training: Nest) -> None:
-        super()._restore_training(training)
-        self._followed_at = training["followed_at"]
-
-    def _decide(self, inputs: Tensor) -> Tensor:
-        return self.method.score(self.critic(inputs)[0], inputs[:, None]).argmax(1, keepdim=True)
-
-    def _explore(self, states: Array) -> Array:
-        epsilon = self.settings.epsilon(self.steps, self._last_step)
-        actions: Array = self._perturbed(states, self._random.random((len(states), 1)), epsilon)
+    def explore(self, raw_states: Array) -> Array:
+        epsilon = self.settings.epsilon(self.steps, self.total_steps)
+        self.log("exploration_rate", epsilon)
+        uniform = self.random.random((len(raw_states), 1))
+        actions: Array = self.epsilon_greedy(raw_states, uniform, epsilon)
         return actions
 
     @captured
-    def _perturbed(self, states: Tensor, draws: Tensor, epsilon: Tensor) -> Tensor:
-        """A draw that is below epsilon is uniform there, so it can choose the action too."""
-        uniform = (draws / epsilon * self._count).clamp(max=self._count - 1).long()
-        return torch.where(draws < epsilon, uniform, self._decide(self.normalizer(states)))
+    def epsilon_greedy(self, raw_states: Tensor, uniform: Tensor, epsilon: Tensor) -> Tensor:
+        """A draw that is below epsilon is uniform there, so it can choose the random action too."""
+        count = self.env_source.actions.count("DQN")
+        random = (uniform / epsilon * count).clamp(max=count - 1).long()
+        return torch.where(uniform < epsilon, random, self.act(self.normalizer(raw_states)))
 
-    def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
-        return (self._decide(inputs) != actions)[:, 0]
+    def cuts_trace(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Watkins' cut: what followed an action that is not greedy says nothing of the policy."""
+        if not self.settings.cut_traces:
+            return super().cuts_trace(states, actions)
+        return (self.act(states) != actions)[:, 0]
 
-    def _update(self, windows: Windows) -> None:
-        clock = self.steps + self._idle_steps
-        if clock - self._followed_at >= self.settings.target_update_interval:
-            self._move_target()
-            self._followed_at = clock
-        self._fit_critic(self._learning_rate, *windows)
+    def train(self, batch: ReplayBatch) -> None:
+        now = self.steps + self.offline_steps
+        if now - self.target_updated_at >= self.settings.target_update_interval:
+            self.update_target()
+            self.target_updated_at = now
+        self.update(batch)
 
     @captured
-    def _move_target(self) -> None:
-        follow(self._target, self.critic, self._tau)
+    def update_target(self) -> None:
+        polyak_update(self.target, self.critic, self.tau)
 
     @captured
-    def _fit_critic(self, learning_rate: Tensor, *windows: Tensor) -> None:
-        batch = self._minibatch(*windows)
-        # One network chooses and the other values, so that noise is not mistaken for merit.
-        best = self._decide(batch.next_inputs)[:, 0]
-        targets = self._targets(batch, pick(self._target(batch.next_inputs)[0], best, 1))
-        self.critic.adapt(targets, self._target)
-        with torch.enable_grad():
-            taken = pick(self.critic.standardised(batch.inputs)[0], batch.actions[:, 0], 1)
-            loss = self.critic.errors(taken, targets).mean()
-        self._optimizer.descend(loss, learning_rate)
+    def update(self, batch: ReplayBatch) -> None:
+        """Takes one gradient step."""
+        targets = self.targets(batch)
+        self.critic.update_scale(targets, self.target)
+        self.optimizer.minimize(self.loss, batch, targets)
+
+    def targets(self, batch: ReplayBatch) -> Tensor:
+        """Returns y, [N, K]."""
+        chooser = self.critic if self.settings.double_q else self.target
+        next_actions = self.greedy(chooser, batch.next_states)
+        return self.bellman_targets(batch, self.target(batch.next_states, next_actions))
+
+    def loss(self, batch: ReplayBatch, targets: Tensor) -> Tensor:
+        """Returns L on a minibatch."""
+        q = self.critic(batch.states, batch.actions)
+        self.log("mean_q", self.method.score(q, batch.states))
+        self.log_explained_variance(q, targets)
+        return self.critic.errors(q, targets).square().mean()

@@ -1,53 +1,66 @@
-"""Proximal policy optimisation (arXiv 1707.06347)."""
+"""Proximal policy optimisation (Schulman et al., arXiv 1707.06347)."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from rra.agents.base.on_policy import OnPolicyAgent
-from rra.agents.networks.optimizer import Optimizer
-from rra.agents.sampling.spaces import Array
+from rra.agents.buffers.rollout import Rollout, RolloutBatch
 from rra.settings.learners import PPOSettings
 from rra_kernels.capture import captured
 
 
 class PPO(OnPolicyAgent[PPOSettings]):
-    """For discrete or continuous actions. See `Agent` and `DeepAgent` for the arguments."""
+    """For discrete or continuous actions. See `Agent` and `DeepAgent` for the arguments.
+
+    On each rollout, it takes `n_epochs` passes of gradient steps on the paper's equation 9:
+
+        L = -E[min(r A, clip(r, 1 - eps, 1 + eps) A)] + c1 E[(V(s) - V_target)^2] - c2 E[H(pi(s))]
+
+    where r = pi(a | s) / pi_old(a | s), and eps, c1 and c2 are `clip_range`, `vf_coef` and
+    `ent_coef`. The objective enters only through the advantages A and the targets V_target.
+    """
 
     Settings = PPOSettings
 
-    def _prepare(self) -> list[Optimizer]:
-        optimizers = super()._prepare()
-        self._old_logs = torch.empty_like(self._samples.advantages)
-        return optimizers
+    def setup(self) -> None:
+        super().setup()
+        self.optimizer = self.make_optimizer(
+            self.networks, max_grad_norm=self.settings.max_grad_norm
+        )
 
-    def _improve(self, counted: Array) -> None:
-        self._note_logs(counted)
-        count, rate = np.count_nonzero(counted), self._learning_rate
-        size = math.ceil(len(counted) / math.ceil(len(counted) / self.settings.batch_size))
-        # Minibatches are all of one size. What they lack, they share evenly and give no weight.
-        places = np.arange(math.ceil(count / size) * size).reshape(size, -1).T
-        filled = places < count
-        weights = (filled / filled.sum(axis=1, keepdims=True)).astype(np.float32, order="C")
-        places %= count
+    def train(self, rollout: Rollout) -> None:
+        target_kl = self.settings.target_kl
         for _ in range(self.settings.n_epochs):
-            for minibatch in zip(self._random.permutation(count)[places], weights, strict=True):
-                self._update(*minibatch, rate)
+            for batch in rollout.minibatches(self.settings.batch_size, self.random):
+                self.update(batch)
+            if target_kl is not None and self.approx_kl(rollout.batch) > 1.5 * float(target_kl):
+                break
 
     @captured
-    def _note_logs(self, counted: Tensor) -> None:
-        inputs, actions, *_ = self._samples.at(slice(len(counted)))
-        self._old_logs[: len(counted)] = self.actor.judge(self.actor(inputs), actions)[0]
+    def update(self, batch: RolloutBatch) -> None:
+        """Takes one gradient step."""
+        self.optimizer.minimize(self.loss, batch)
+
+    def loss(self, batch: RolloutBatch) -> Tensor:
+        """Returns L on a minibatch."""
+        settings, eps = self.settings, self.settings.clip_range
+        log_prob, entropy = self.actor.evaluate_actions(batch.states, batch.actions)
+        log_ratio = log_prob - batch.old_log_prob
+        ratio = log_ratio.exp()
+        clipped = ratio.clamp(1 - eps, 1 + eps)
+        policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+        value_loss = self.critic.errors(self.critic(batch.states), batch.targets).square().mean()
+
+        self.log("policy_gradient_loss", policy_loss)
+        self.log("value_loss", value_loss)
+        self.log("entropy", entropy)
+        self.log("approx_kl", ratio - 1 - log_ratio)
+        self.log("clip_fraction", ratio != clipped)
+        return policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy.mean()
 
     @captured
-    def _update(self, rows: Tensor, weights: Tensor, learning_rate: Tensor) -> None:
-        batch, clip = self._samples.at(rows), self.settings.clip_range
-
-        def gains(logs: Tensor) -> Tensor:
-            ratio = (logs - self._old_logs[rows]).exp()
-            clipped = ratio.clamp(1 - clip, 1 + clip)
-            return torch.minimum(ratio * batch.advantages, clipped * batch.advantages)
-
-        self._optimizer.descend(self._loss(batch, weights, gains), learning_rate)
+    def approx_kl(self, batch: RolloutBatch) -> Tensor:
+        """Returns KL(pi_old, pi), by the unbiased estimate E[r - 1 - log r]."""
+        log_prob, _ = self.actor.evaluate_actions(batch.states, batch.actions)
+        log_ratio = log_prob - batch.old_log_prob
+        return (log_ratio.exp() - 1 - log_ratio).mean()

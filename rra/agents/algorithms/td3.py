@@ -1,4 +1,4 @@
-"""Twin delayed deep deterministic policy gradient (arXiv 1802.09477)."""
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., arXiv 1802.09477)."""
 
 import numpy as np
 import torch
@@ -6,83 +6,104 @@ from torch import Tensor
 
 from rra.agents.base.deep import NetworkAttribute
 from rra.agents.base.off_policy import OffPolicyAgent
-from rra.agents.buffers.replay import Windows
-from rra.agents.networks.modules import Body, Critic, Network, root_mean_square
-from rra.agents.networks.optimizer import Optimizer, follow, frozen_copy
+from rra.agents.buffers.replay import ReplayBatch
+from rra.agents.networks.critics import ContinuousQCritic
+from rra.agents.networks.modules import Network, frozen_copy, polyak_update, root_mean_square
 from rra.agents.sampling.spaces import Array
 from rra.settings.learners import TD3Settings
 from rra_kernels.capture import captured
 
+_SATURATION = 3.0  # beyond this, tanh passes on under 1% of a gradient
+
 
 class TD3(OffPolicyAgent[TD3Settings]):
-    """For bounded continuous actions. See `Agent` and `DeepAgent` for the arguments."""
+    """For bounded continuous actions. See `Agent` and `DeepAgent` for the arguments.
+
+    The policy is pi(s) = tanh(actor(s)), where -1 and 1 stand for the bounds. As in the paper's
+    algorithm 1, the actor is updated once for every `policy_delay` updates of the twin critics:
+
+        a'       = pi_target(s') + clip(sigma N(0, 1), -c, c)
+        y        = r + gamma min_i Q_target_i(s', a')
+        L_critic = E[(Q_i(s, a) - y)^2]
+        L_actor  = -E[Q_1(s, pi(s))]
+
+    where sigma and c are `target_policy_noise` and `target_noise_clip`. That is for `dsum(gamma)`.
+    In general Q has K values, which `method.score` makes one number, and `bellman_targets` gives y.
+    """
 
     Settings = TD3Settings
-    actor, _target_actor = NetworkAttribute[Network](), NetworkAttribute[Network]()
+    actor, target_actor = NetworkAttribute[Network](), NetworkAttribute[Network]()
+    critic, target = NetworkAttribute[ContinuousQCritic](), NetworkAttribute[ContinuousQCritic]()
 
-    def _networks(self, body: Body, inputs: int) -> None:
-        actions = self.env_source.actions
+    def setup(self) -> None:
+        actions, width = self.env_source.actions, self.method.width
         if actions.discrete:
             raise ValueError("TD3 needs a Box action space: for this one, use PPO, A2C, DQN or SAC")
         actions.require_bounds("TD3")
-        self.actor = Network(body, inputs, actions.size)
-        self.critic = Critic(body, inputs + actions.size, self.method.bounds, twins=2)
-        self._target_actor, self._target = frozen_copy(self.actor), frozen_copy(self.critic)
+        self.actor = Network(self.architecture, self.state_size, actions.size)
+        self.critic = ContinuousQCritic(self.architecture, self.state_size, actions.size, width)
+        self.target_actor, self.target = frozen_copy(self.actor), frozen_copy(self.critic)
+        self.actor_optimizer = self.make_optimizer(self.actor, "actor")
+        self.critic_optimizer = self.make_optimizer(self.critic, "critic")
 
-    def _prepare(self) -> list[Optimizer]:
-        self._actor_optimizer = Optimizer("actor", self.actor)
-        self._critic_optimizer = Optimizer("critic", self.critic)
-        return [self._actor_optimizer, self._critic_optimizer]
+    def normal_noise(self, count: int) -> Array:
+        """Returns draws of N(0, 1) for `count` actions, [count, size]."""
+        return self.random.standard_normal((count, self.env_source.actions.size), np.float32)
 
-    def _noise(self, count: int) -> Array:
-        return self._random.standard_normal((count, self.env_source.actions.size), np.float32)
+    def act(self, states: Tensor) -> Tensor:
+        return torch.tanh(self.actor(states))
 
-    def _decide(self, inputs: Tensor) -> Tensor:
-        return torch.tanh(self.actor(inputs))
-
-    def _explore(self, states: Array) -> Array:
-        actions: Array = self._perturbed(states, self._noise(len(states)))
+    def explore(self, raw_states: Array) -> Array:
+        actions: Array = self.noisy_actions(raw_states, self.normal_noise(len(raw_states)))
         return actions
 
     @captured
-    def _perturbed(self, states: Tensor, noise: Tensor) -> Tensor:
-        actions = self._decide(self.normalizer(states))
+    def noisy_actions(self, raw_states: Tensor, noise: Tensor) -> Tensor:
+        actions = self.act(self.normalizer(raw_states))
         return (actions + self.settings.action_noise * noise).clamp(-1, 1)
 
-    def _update(self, windows: Windows) -> None:
-        self._fit_critic(self._learning_rate, self._noise(self.settings.batch_size), *windows)
-        if self._updates % self.settings.policy_delay == 0:
-            self._fit_actor(self._learning_rate, windows.states[0])
-
-    def _next_values(self, inputs: Tensor, noise: Tensor) -> Tensor:
-        """Of a smoothed action."""
-        actions, clip = self._target_actor(inputs).tanh(), self.settings.target_noise_clip
-        actions += (self.settings.target_policy_noise * noise).clamp(-clip, clip)
-        twins = self._target(torch.cat([inputs, actions.clamp(-1, 1)], dim=1))[:, :, 0]
-        return self._wary(twins, self.method.score(twins, inputs))
+    def train(self, batch: ReplayBatch) -> None:
+        self.update_critic(batch, self.normal_noise(self.settings.batch_size))
+        if self.n_updates % self.settings.policy_delay == 0:
+            self.update_actor_and_targets(batch)
 
     @captured
-    def _fit_critic(self, learning_rate: Tensor, noise: Tensor, *windows: Tensor) -> None:
-        batch = self._minibatch(*windows)
-        targets = self._targets(batch, self._next_values(batch.next_inputs, noise))
-        self.critic.adapt(targets, self._target)
-        with torch.enable_grad():
-            predicted = self.critic.standardised(torch.cat([batch.inputs, batch.actions], dim=1))
-            loss = self.critic.errors(predicted[:, :, 0], targets).mean()
-        self._critic_optimizer.descend(loss, learning_rate)
+    def update_critic(self, batch: ReplayBatch, noise: Tensor) -> None:
+        targets = self.targets(batch, noise)
+        self.critic.update_scale(targets, self.target)
+        self.critic_optimizer.minimize(self.critic_loss, batch, targets)
 
     @captured
-    def _fit_actor(self, learning_rate: Tensor, states: Tensor) -> None:
-        inputs = self.normalizer(states)
-        with torch.enable_grad():
-            unsquashed = self.actor(inputs)
-            values = self.critic(torch.cat([inputs, unsquashed.tanh()], dim=1), twins=1)[0, :, 0]
-            scores = self.method.score(values, inputs)
-            # Far out, tanh passes no gradient: an actor that an early critic sent there would stay.
-            stuck = (unsquashed.abs() - 3).relu().square().mean()
-            mean = scores.mean()
-            size = root_mean_square(scores - mean) + 0.01 * mean.abs().detach()
-            loss = 0.01 * stuck - mean / torch.where(size == 0, 1, size)
-        self._actor_optimizer.descend(loss, learning_rate)
-        follow(self._target_actor, self.actor, self._tau)
-        follow(self._target, self.critic, self._tau)
+    def update_actor_and_targets(self, batch: ReplayBatch) -> None:
+        self.actor_optimizer.minimize(self.actor_loss, batch)
+        polyak_update(self.target_actor, self.actor, self.tau)
+        polyak_update(self.target, self.critic, self.tau)
+
+    def targets(self, batch: ReplayBatch, noise: Tensor) -> Tensor:
+        """Returns y, [N, K], by target policy smoothing and clipped double Q-learning."""
+        sigma, c = self.settings.target_policy_noise, self.settings.target_noise_clip
+        next_actions = self.target_actor(batch.next_states).tanh() + (sigma * noise).clamp(-c, c)
+        twins = self.target(batch.next_states, next_actions.clamp(-1, 1))  # [2, N, K]
+        scores = self.method.score(twins, batch.next_states)
+        return self.bellman_targets(batch, self.method.clipped_double_q(twins, scores))
+
+    def critic_loss(self, batch: ReplayBatch, targets: Tensor) -> Tensor:
+        """Returns L_critic, averaged over the twins."""
+        twins = self.critic(batch.states, batch.actions)
+        self.log("mean_q", self.method.score(twins[0], batch.states))
+        self.log_explained_variance(twins[0], targets)
+        return self.critic.errors(twins, targets).square().mean()
+
+    def actor_loss(self, batch: ReplayBatch) -> Tensor:
+        """Returns L_actor, with the changes of `normalize_actor_loss` and `saturation_penalty`."""
+        unsquashed: Tensor = self.actor(batch.states)
+        actions = unsquashed.tanh()
+        q = self.method.score(self.critic(batch.states, actions, first_only=True), batch.states)
+        loss: Tensor = -q.mean()
+        if self.settings.normalize_actor_loss:
+            scale = root_mean_square(q - q.mean()) + 0.01 * loss.abs().detach()
+            loss = loss / torch.where(scale == 0, 1, scale)
+        # Without this, an actor that an early critic sent far out would stay there.
+        saturation = (unsquashed.abs() - _SATURATION).relu().square().mean()
+        self.log_actions_at_bound(actions)
+        return loss + self.settings.saturation_penalty * saturation

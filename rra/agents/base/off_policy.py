@@ -1,164 +1,85 @@
 """Replay and n-step targets, for the learners that improve on old steps."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from rra.agents.base.deep import DeepAgent, NetworkAttribute
-from rra.agents.buffers.calibrated_replay import CalibratedReplay
-from rra.agents.buffers.replay import Replay, Windows
-from rra.agents.networks.modules import Critic
+from rra.agents.base.deep import DeepAgent
+from rra.agents.buffers.calibrated_replay import CalibratedReplay, calibrator_for
+from rra.agents.buffers.replay import Replay, ReplayBatch
 from rra.agents.sampling.collector import Collector, TrainingError, Transition
 from rra.agents.sampling.spaces import Array
-from rra.algebra.builtins import dsum, total
 from rra.alignment import Calibrator
 from rra.settings.learners import OffPolicySettings
-from rra.storage.nesting import Nest, prefixed
-from rra_kernels.capture import forget
+from rra.storage.nesting import Nest
+from rra_kernels.capture import captured
 
-_MOST_IMPATIENCE = 0.1
-_REFRESH_PERIOD = 64  # updates
-
-
-class Minibatch(NamedTuple):
-    """`Windows`, each as its normalised first and last states, and the signals between them."""
-
-    inputs: Tensor
-    actions: Tensor
-    signals: Tensor
-    terminated: Tensor
-    last: Tensor
-    next_inputs: Tensor
-    timed_out: Tensor
-
-    def recursion(self, next_values: Tensor) -> dict[str, Any]:
-        """The arguments under which row 0 of a batched function is each window's target."""
-        guesses = next_values.expand(len(self.last), *next_values.shape)
-        return {"terminated": self.terminated, "truncated": self.last, "next_values": guesses}
-
+_METHOD_UPDATE_INTERVAL = 64  # updates
 
 S = TypeVar("S", bound=OffPolicySettings)
 
 
 class OffPolicyAgent(DeepAgent[S]):
-    _activation = nn.ReLU
+    """In each round it takes `train_freq` steps by `explore`, stores them in a replay buffer, and
+    gives `gradient_steps` batches from that to `train`.
+    """
+
+    activation = nn.ReLU
+    calibrator: Calibrator | None
+    offline_steps = 0.0
+    """The environment steps that calibration's updates stand for, which take none."""
     _replay: Replay | None = None
-    _updates, _idle_steps = 0, 0.0
-    critic, _target = NetworkAttribute[Critic](), NetworkAttribute[Critic]()
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self.calibrator = self._calibrator() if self.settings.calibrate else None
-
-    def _without_training(self) -> Self:
-        agent = super()._without_training()
-        agent._replay = None
-        return agent
-
-    def _calibrator(self) -> Calibrator:
-        gamma, settings = max(self.method.discounts), self.settings
-        if self.objective not in (dsum(gamma), total()):
-            raise ValueError(
-                f"calibrate=True needs a plain dsum(gamma) with no terminal value, not "
-                f"{self.objective}. To rank episodes by another objective, give it as rank_by"
-            )
-        return Calibrator(gamma, settings.min_slope, settings.percentile, settings.rank_by)
+    def _set_up(self) -> None:
+        self.calibrator = calibrator_for(self.objective, max(self.method.discounts), self.settings)
+        super()._set_up()
 
     @abstractmethod
-    def _explore(self, states: Array) -> Array: ...
+    def explore(self, raw_states: Array) -> Array:
+        """Returns the actions [N, size] to take in training, in states that are not normalised."""
 
     @abstractmethod
-    def _update(self, windows: Windows) -> None: ...
+    def train(self, batch: ReplayBatch) -> None:
+        """Makes one update. The next overwrites the batch."""
 
-    def _tensors(self) -> dict[str, Tensor]:
-        names = ("values", "targets") if self.calibrator else ()
-        corners = {name: getattr(self.calibrator, name) for name in names}
-        return super()._tensors() | prefixed("calibrator", corners)
+    def bellman_targets(self, batch: ReplayBatch, next_values: Tensor) -> Tensor:
+        """Returns the n-step targets [N, K], given the values [N, K] of `batch.next_states`.
 
-    def _restore(self, tensors: dict[str, Tensor]) -> None:
-        super()._restore(tensors)
-        if self.calibrator:
-            self.calibrator.values = tensors["calibrator.values"].numpy()
-            self.calibrator.targets = tensors["calibrator.targets"].numpy()
+        For `dsum(gamma)` and one step, that is r + gamma * next value, or r at an episode's end.
+        """
+        next_values = self.method.bootstrap_values(next_values, batch.truncated)
+        return self.method.targets(batch.signals, **batch.recursion(next_values))[0]
 
-    def _training(self) -> Nest:
-        return super()._training() | {
-            "replay": None if self._replay is None else self._replay.state_dict(),
-            "updates": self._updates,
-            "idle_steps": self._idle_steps,
-        }
-
-    def _restore_training(self, training: Nest) -> None:
-        super()._restore_training(training)
-        self._updates, self._idle_steps = training["updates"], training["idle_steps"]
-        if paused := training["replay"]:
-            row = {name: x[: self.settings.n_envs] for name, x in paused["stored"].items()}
-            self._replay = self._new_replay(Transition(**row))
-            self._replay.load_state_dict(paused)
-
-    def _new_replay(self, example: Transition) -> Replay:
-        shape = self.settings.buffer_size, self.settings.n_steps, example
-        replay = CalibratedReplay(*shape, self.calibrator) if self.calibrator else Replay(*shape)
-        replay.compiled = self._tracker.compiled
-        return replay
-
-    def _strays(self, inputs: Tensor, actions: Tensor) -> Tensor:
-        """Which old actions the policy would not take. What followed those says nothing of it."""
+    def cuts_trace(self, states: Tensor, actions: Tensor) -> Tensor:
+        """Returns whether an n-step target is to end before each of these stored actions, [N]."""
         return torch.zeros_like(actions[:, 0], dtype=torch.bool)
 
     @property
-    def _tau(self) -> float:
+    def tau(self) -> float:
+        """The Polyak coefficient of the target networks."""
         # Without a discount, values have to travel back from the very end of an episode.
         usual = 0.005 if max(self.method.discounts) < 1 else 0.05
         return usual if self.settings.tau is None else self.settings.tau
-
-    def _minibatch(self, *windows: Tensor) -> Minibatch:
-        states, actions, signals, terminated, truncated, last, luck = windows
-        states, truncated = self.method.retimed(states, truncated, luck)
-        inputs, last, count = self.normalizer(states), last | truncated, last.shape[1]
-        if len(last) > 1:
-            strays = self._strays(inputs[1:-1].flatten(0, 1), actions[1:].flatten(0, 1))
-            last[:-1] |= strays.view(-1, count)
-        ends = last.float().argmax(dim=0) * count + torch.arange(count, device=self.device)
-        after = inputs[1:].flatten(0, 1)[ends], truncated.flatten()[ends]
-        return Minibatch(inputs[0], actions[0], signals, terminated, last, *after)
-
-    def _wary(self, twins: Tensor, scores: Tensor) -> Tensor:
-        """The whole statistic of the twin that scores lower, as far as the method would have it."""
-        lower = pick(twins, scores.argmin(dim=0), 0)
-        if min(self.method.wariness) == 1:
-            return lower
-        shares = [*self.method.wariness, 1.0]  # SAC has a statistic of its own, at the end
-        columns = zip(twins.mean(dim=0).unbind(-1), lower.unbind(-1), shares, strict=False)
-        return torch.stack([mean.lerp(low, share) for mean, low, share in columns], dim=-1)
-
-    def _targets(self, batch: Minibatch, next_values: Tensor) -> Tensor:
-        next_values = self.method.at_time_limit(next_values, batch.timed_out)
-        return self.method.targets(batch.signals, **batch.recursion(next_values))[0]
-
-    def _on_interruption(self) -> None:
-        if self._replay is not None:
-            self._replay.cut()
 
     def _round(self, collector: Collector, most: int) -> None:
         settings, before = self.settings, self.steps
         for _ in range(min(settings.train_freq, most)):
             if self.steps < settings.learning_starts:
-                actions = self.env_source.actions.uniform(collector.size, self._random)
+                actions = self.env_source.actions.uniform(collector.size, self.random)
             else:
-                actions = self._explore(collector.states)
+                actions = self.explore(collector.states)
             step = self._step(collector, actions)
             self._store(step, collector)
-            self._note_states(step.states, step.valid)
+            self._update_normalizer(step.states, step.valid)
         # An agent that was saved without its replay must not train on its first few steps alone.
         enough = min(settings.learning_starts, settings.buffer_size // 2)
         if self.steps >= settings.learning_starts and self._replay and len(self._replay) >= enough:
             count = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
-            self._train(lambda: self._replay_steps(count))
+            self._train_on_replay(count)
             if self.calibrator:
-                self._switch_when_due(count / (self.steps - before))
+                self._calibrate_when_due(count / (self.steps - before))
 
     def _store(self, step: Transition, collector: Collector) -> None:
         if self._replay is None:
@@ -173,36 +94,66 @@ class OffPolicyAgent(DeepAgent[S]):
                     f"ended at step {self.steps}, whose rewards may be too few"
                 ) from None
 
-    def _switch_when_due(self, updates_a_step: float) -> None:
-        assert isinstance(self._replay, CalibratedReplay)
-        due = self.steps >= self.settings.calibration_start * self._last_step
-        if due and not self._replay.is_calibrated and self._replay.calibrate():
-            pace = 1 / updates_a_step if updates_a_step else 1
-            self._train(lambda: self._replay_steps(self.settings.calibration_updates, pace))
+    def _new_replay(self, example: Transition) -> Replay:
+        shape = self.settings.buffer_size, self.settings.n_steps, example
+        replay = CalibratedReplay(*shape, self.calibrator) if self.calibrator else Replay(*shape)
+        replay.compiled = self.method.tracker.compiled
+        return replay
 
-    def _replay_steps(self, updates: int, idle_steps: float = 0) -> None:
-        """Each update counts for `idle_steps` on the clock, where no real steps come between."""
+    def _train_on_replay(self, updates: int, offline_steps_each: float = 0) -> None:
         assert self._replay is not None
-        for _ in range(updates):
-            if self._updates % _REFRESH_PERIOD == 0:
-                self._refresh()
-            if (windows := self._replay.sample(self.settings.batch_size, self._random)) is None:
-                return
-            self._updates += 1
-            self._idle_steps += idle_steps
-            self._update(windows)
+        with self._updating():
+            for _ in range(updates):
+                if self.n_updates % _METHOD_UPDATE_INTERVAL == 0:
+                    self.method.update_weights()
+                    self._warm_up()
+                if (windows := self._replay.sample(self.settings.batch_size, self.random)) is None:
+                    break
+                self.n_updates += 1
+                self.offline_steps += offline_steps_each
+                self.train(self._batch_of(*windows))
 
-    def _refresh(self) -> None:
-        self.method.refresh(self._tracker)
-        # Where a gain can always be had later, no action looks better than another.
-        impatience = round(_MOST_IMPATIENCE * self._easing, 2)
-        if impatience != self.method.impatience:
-            self.method.impatience = impatience
-            forget(self)
+    @captured
+    def _batch_of(self, *windows: Tensor) -> ReplayBatch:
+        """Returns the replay's `Windows` as transitions from a first state to a last."""
+        raw_states, actions, signals, terminated, truncated, last, uniform = windows
+        raw_states, truncated = self.method.relabel_time(raw_states, truncated, uniform)
+        states, last, count = self.normalizer(raw_states), last | truncated, last.shape[1]
+        if len(last) > 1:
+            cut = self.cuts_trace(states[1:-1].flatten(0, 1), actions[1:].flatten(0, 1))
+            last[:-1] |= cut.view(-1, count)
+        ends = last.float().argmax(dim=0) * count + torch.arange(count, device=self.device)
+        next_states, truncated = states[1:].flatten(0, 1)[ends], truncated.flatten()[ends]
+        return ReplayBatch(states[0], actions[0], signals, terminated, last, next_states, truncated)
 
+    def _calibrate_when_due(self, updates_per_step: float) -> None:
+        assert isinstance(self._replay, CalibratedReplay)
+        due = self.steps >= self.settings.calibration_start * self.total_steps
+        if due and not self._replay.is_calibrated and self._replay.calibrate():
+            self._train_on_replay(self.settings.calibration_updates, 1 / (updates_per_step or 1))
 
-def pick(values: Tensor, index: Tensor, dim: int) -> Tensor:
-    """Whole statistics: along `dim`, the entry at `index`, which lacks that axis and the last."""
-    places = torch.arange(values.shape[dim], device=values.device)
-    chosen = index.unsqueeze(dim)[..., None] == places.view(-1, *[1] * (values.ndim - 1 - dim))
-    return torch.where(chosen, values, 0).sum(dim)
+    def _abandon_episodes(self) -> None:
+        if self._replay is not None:
+            self._replay.end_episodes()
+
+    def state_dict(self) -> Nest:
+        state = super().state_dict()
+        state["training"]["replay"] = None if self._replay is None else self._replay.state_dict()
+        names = ("values", "targets") if self.calibrator else ()
+        calibration = {name: getattr(self.calibrator, name) for name in names}
+        return state | {"offline_steps": self.offline_steps, "calibrator": calibration}
+
+    def load_state_dict(self, state: Nest) -> None:
+        super().load_state_dict(state)
+        self.offline_steps, self._replay = state["offline_steps"], None
+        for name, knots in state["calibrator"].items() if self.calibrator else ():
+            setattr(self.calibrator, name, knots.copy())
+        if replay := state.get("training", {}).get("replay"):
+            row = {name: x[: self.settings.n_envs] for name, x in replay["stored"].items()}
+            self._replay = self._new_replay(Transition(**row))
+            self._replay.load_state_dict(replay)
+
+    def copy_for_acting(self) -> Self:
+        agent = super().copy_for_acting()
+        agent._replay = None
+        return agent

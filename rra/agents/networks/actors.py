@@ -1,4 +1,7 @@
-"""Stochastic policies. Noise comes from the agent's own generator, so torch's is left alone."""
+"""The stochastic policies of PPO and A2C.
+
+They take their noise as an argument: it comes from the agent's own generator, and not torch's.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,106 +10,103 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rra.agents.networks.modules import Body, Network
-from rra.agents.sampling.spaces import ActionSpec, Array
+from rra.agents.networks.modules import Architecture, Network
+from rra.agents.sampling.spaces import Array
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Actor(nn.Module, ABC):
-    """`forward` gives what `sample`, `mode` and `judge` take."""
+    """A distribution pi(a | s) over actions [N, size], in states [N, state size]."""
 
-    narrowing: Tensor
-    """How far annealing has lowered each continuous action's log standard deviation."""
+    @abstractmethod
+    def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        """Returns the noise [*shape, ...] with which `sample` draws that many actions."""
 
-    def __init__(self, continuous: int) -> None:
+    @abstractmethod
+    def sample(self, states: Tensor, noise: Tensor) -> Tensor:
+        """Returns an action drawn from pi in each state."""
+
+    @abstractmethod
+    def mode(self, states: Tensor) -> Tensor:
+        """Returns the likeliest action in each state."""
+
+    @abstractmethod
+    def evaluate_actions(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns log pi(a | s) and the entropy of pi(. | s), [N] each."""
+
+
+class CategoricalActor(Actor):
+    """A softmax for each entry of a discrete action. `counts` has each entry's number of values."""
+
+    padding: Tensor
+
+    def __init__(self, architecture: Architecture, state_size: int, counts: Array) -> None:
         super().__init__()
-        self.register_buffer("narrowing", torch.zeros(continuous), persistent=False)
-
-    def narrow(self, log_share: Tensor, afresh: Tensor) -> None:
-        """Lowers a continuous policy's standard deviation to this share of its first, at most."""
-
-    @abstractmethod
-    def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-        """For `sample` to draw so many actions with."""
-
-    @abstractmethod
-    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def mode(self, outputs: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions' log probabilities and the entropies, [N] each."""
-
-
-class Categorical(Actor):
-    """Logits [N, choices to make, most options], with those past a choice's options ruled out."""
-
-    absent: Tensor
-
-    def __init__(self, body: Body, inputs: int, counts: Array) -> None:
-        super().__init__(0)
         absent = torch.arange(int(counts.max())) >= torch.as_tensor(counts)[:, None]
-        self.network = Network(body, inputs, absent.numel())
-        self.register_buffer("absent", absent * -1e9, persistent=False)
+        self.network = Network(architecture, state_size, absent.numel())
+        self.register_buffer("padding", absent * -1e9, persistent=False)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs).view(-1, *self.absent.shape) + self.absent  # type: ignore[no-any-return]
+    def forward(self, states: Tensor) -> Tensor:
+        """Returns the logits [N, entries, most values]. A value that an entry lacks has -1e9."""
+        return self.network(states).view(-1, *self.padding.shape) + self.padding  # type: ignore[no-any-return]
 
     def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-        return random.gumbel(size=(*shape, *self.absent.shape)).astype(np.float32)
+        return random.gumbel(size=(*shape, *self.padding.shape)).astype(np.float32)
 
-    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return self.mode(outputs + noise)
+    def sample(self, states: Tensor, noise: Tensor) -> Tensor:
+        return torch.argmax(self(states) + noise, dim=-1)  # the Gumbel-max trick
 
-    def mode(self, outputs: Tensor) -> Tensor:
-        return outputs.argmax(dim=-1)
+    def mode(self, states: Tensor) -> Tensor:
+        return torch.argmax(self(states), dim=-1)
 
-    def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        logs = outputs.log_softmax(dim=-1)
-        taken = actions[..., None] == torch.arange(logs.shape[-1], device=logs.device)
-        return torch.where(taken, logs, 0).sum(dim=(1, 2)), -(logs.exp() * logs).sum(dim=(1, 2))
+    def evaluate_actions(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = self(states).log_softmax(dim=-1)
+        taken = actions[..., None] == torch.arange(log_probs.shape[-1], device=states.device)
+        entropy = -(log_probs.exp() * log_probs).sum(dim=(1, 2))
+        return torch.where(taken, log_probs, 0).sum(dim=(1, 2)), entropy
 
 
-class Gaussian(Actor):
-    """Means [N, size], with a spread for each entry that does not depend on the state."""
+class GaussianActor(Actor):
+    """A diagonal Gaussian, whose standard deviation is learned and does not depend on the state."""
 
-    def __init__(self, body: Body, inputs: int, size: int, log_std: float) -> None:
-        super().__init__(size)
-        self.network = Network(body, inputs, size)
-        self.log_std = nn.Parameter(torch.full([size], log_std))
-        self._first_log_std = log_std
+    log_std_cut: Tensor
+    """[size]: how far `limit_std` has lowered `log_std`."""
 
-    def narrow(self, log_share: Tensor, afresh: Tensor) -> None:
+    def __init__(
+        self, architecture: Architecture, state_size: int, action_size: int, log_std: float
+    ) -> None:
+        super().__init__()
+        self.network = Network(architecture, state_size, action_size)
+        self.log_std = nn.Parameter(torch.full([action_size], log_std))
+        self.register_buffer("log_std_cut", torch.zeros(action_size), persistent=False)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Returns the means [N, size]."""
+        return self.network(states)  # type: ignore[no-any-return]
+
+    @property
+    def effective_log_std(self) -> Tensor:
+        return self.log_std - self.log_std_cut
+
+    def limit_std(self, log_ceiling: Tensor, release: Tensor) -> None:
+        """Lowers the standard deviation to the ceiling. If `release`, earlier cuts are undone."""
         # A shift, since a clamp would leave `log_std` with no gradient once it was above it.
-        excess = self.log_std - (self._first_log_std + log_share)
-        self.narrowing.copy_(excess.maximum(torch.where(afresh, 0, self.narrowing)))
-
-    def _log_std(self) -> Tensor:
-        return self.log_std - self.narrowing
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs)  # type: ignore[no-any-return]
+        earlier = torch.where(release, 0, self.log_std_cut)
+        self.log_std_cut.copy_((self.log_std - log_ceiling).maximum(earlier))
 
     def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
         return random.standard_normal((*shape, len(self.log_std)), np.float32)
 
-    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return outputs + self._log_std().exp() * noise
+    def sample(self, states: Tensor, noise: Tensor) -> Tensor:
+        return self.mode(states) + self.effective_log_std.exp() * noise
 
-    def mode(self, outputs: Tensor) -> Tensor:
-        return outputs
+    def mode(self, states: Tensor) -> Tensor:
+        return self(states)  # type: ignore[no-any-return]
 
-    def judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        log_std = self._log_std()
-        spread = (log_std + LOG_ROOT_TWO_PI).sum()
-        distance = ((actions - outputs) * (-log_std).exp()).square().sum(dim=-1)
-        return -0.5 * distance - spread, (spread + 0.5 * len(self.log_std)).expand_as(distance)
-
-
-def actor_for(actions: ActionSpec, body: Body, inputs: int, log_std: float) -> Actor:
-    if actions.discrete:
-        return Categorical(body, inputs, actions.part.counts)
-    return Gaussian(body, inputs, actions.size, log_std)
+    def evaluate_actions(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        log_std = self.effective_log_std
+        log_normalizer = (log_std + LOG_ROOT_TWO_PI).sum()
+        distance = ((actions - self(states)) * (-log_std).exp()).square().sum(dim=-1)
+        entropy = (log_normalizer + 0.5 * len(log_std)).expand_as(distance)
+        return -0.5 * distance - log_normalizer, entropy

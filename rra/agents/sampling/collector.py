@@ -1,5 +1,6 @@
 """Plays episodes for a learner, and checks what the environment returns."""
 
+import copy
 import math
 from collections import deque
 from collections.abc import Sequence
@@ -26,11 +27,14 @@ class TrainingError(ValueError):
 
 
 class Episode(NamedTuple):
+    """A finished episode: its rewards [length], and whether it ended by itself, before a limit."""
+
     rewards: Array
     terminated: bool
 
 
 def pack(episodes: Sequence[Episode]) -> dict[str, Array]:
+    """Returns the episodes as a few flat arrays, for saving."""
     return {
         "rewards": np.concatenate([np.zeros(0), *(each.rewards for each in episodes)]),
         "lengths": np.array([len(each.rewards) for each in episodes], np.int64),
@@ -44,55 +48,58 @@ def unpack(packed: dict[str, Array]) -> list[Episode]:
 
 
 class Transition(NamedTuple):
-    """A step in each environment. A state is the flat observation, then the method's features."""
+    """A step in each of B environments, [B, ...].
+
+    A state is the flat observation, and then the method's features, before normalising.
+    """
 
     states: Array
     actions: Array
     signals: Array
+    """[B, C]: what the method makes of the reward. For a `dsum`, the reward itself."""
     next_states: Array
-    """Before any reset."""
+    """Those that the actions led to, before any reset."""
     terminated: Array
     truncated: Array
     valid: Array
-    """False for a filler step, from which nothing may be learned."""
+    """False where a vector environment spent the step on a reset. Nothing is learned from it."""
 
 
-def room_for(step: Transition, rows: int) -> Transition:
-    """For so many like it, in float32. Zeros cost no memory until they are written."""
+def allocate(step: Transition, rows: int) -> Transition:
+    """Returns zeros [rows, ...] for steps like this one. They cost no memory until written."""
     dtypes = (np.float32 if x.dtype == np.float64 else x.dtype for x in step)
     return Transition(*map(np.zeros, ((rows, *x.shape) for x in step), dtypes))
 
 
-def states_of(observations: Array, features: Array) -> Array:
-    if not features.shape[1]:
-        return observations
-    return np.concatenate([observations, features], axis=1, dtype=np.float32)
-
-
 class Collector:
+    """Steps the environments with a learner's actions, and turns their rewards into signals.
+
+    `seeds` seeds the first episodes, and `steps` is where its count of steps begins.
+    """
+
     def __init__(
         self,
-        batch: VecEnv,
+        envs: VecEnv,
         actions: ActionSpec,
         tracker: Tracker,
         seeds: np.random.Generator,
         steps: int = 0,
     ) -> None:
-        self.size, self.tracker, self.steps = batch.size, tracker, steps
-        self.envs, self._actions, self.compiled = batch, actions, tracker.compiled
+        self.size, self.tracker, self.steps = envs.size, tracker, steps
+        self.envs, self._actions, self.compiled = envs, actions, tracker.compiled
         self._rewards, self._row = np.empty((256, self.size)), 0
         self._first_rows = np.zeros(self.size, int)  # of the episodes under way
         self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
         """The latest episodes, each with the environment that played it."""
         self.just_finished: list[tuple[int, Episode]] = []
         """Those of them that the last step ended."""
-        observations = batch.reset(seeds)
+        observations = envs.reset(seeds)
         self._require_finite("an observation", observations)
-        self.states = states_of(observations, tracker.features)
-        """For the next actions. Each step overwrites them."""
+        self.states = np.concatenate([observations, tracker.features], axis=1, dtype=np.float32)
+        """[B, size]: the raw states in which to act next. Each step overwrites them."""
 
     def step(self, actions: Array) -> Transition:
-        """The next step overwrites the arrays that this one gives."""
+        """Returns the transition that the actions [B, size] make. The next step overwrites it."""
         if not self._actions.discrete:
             self._require_finite("an action", actions, ": the network has diverged")
         step = self.envs.step(self._actions.for_environment(actions))
@@ -100,74 +107,75 @@ class Collector:
             raise TrainingError(
                 f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"
             )
-        states, signals, reached, features, verdict = self._follow(*step)
+        states, signals, reached, features, status = self._advance(*step)
         if self._row == len(self._rewards):
-            self._make_room()
+            self._grow_rewards()
         self._rewards[self._row] = step.rewards
         self._row += 1
-        if (verdict := verdict.item()) == _FAULTY:
-            self._complain(step, signals, features)
+        if (status := status.item()) == _FAULTY:
+            self._raise_for(step, signals, features)
         self.just_finished = []
-        if verdict == _ENDED:
-            self._note_episodes(step)
+        if status == _ENDED:
+            self._finish_episodes(step)
         self.steps += self.size
         return Transition(
             states, actions, signals, reached, step.terminated, step.truncated, step.valid
         )
 
     @captured
-    def _follow(self, *step: Tensor) -> tuple[Tensor, ...]:
-        reached, observations, rewards, terminated, truncated, real = step
+    def _advance(self, *step: Tensor) -> tuple[Tensor, ...]:
+        reached, observations, rewards, terminated, truncated, valid = step
         signals, features, next_features = self.tracker.advance(
-            rewards, terminated, truncated, real & rewards.isfinite()
+            rewards, terminated, truncated, valid & rewards.isfinite()
         )
         held = tensor_view(self.states)
         states = held.clone()
         held.copy_(torch.cat([observations, next_features.float()], dim=1))
-        sound = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
+        in_range = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
         for values in (x for x in (signals, features) if x.numel()):
-            sound &= (values.abs() <= LARGEST).all()
-        verdict = torch.where(
-            sound, torch.where((terminated | truncated).any(), _ENDED, _GOING_ON), _FAULTY
+            in_range &= (values.abs() <= LARGEST).all()
+        status = torch.where(
+            in_range, torch.where((terminated | truncated).any(), _ENDED, _GOING_ON), _FAULTY
         )
-        return states, signals, torch.cat([reached, features.float()], dim=1), features, verdict
+        return states, signals, torch.cat([reached, features.float()], dim=1), features, status
 
     def state_dict(self) -> Nest | None:
-        """None if the environment's state cannot be saved."""
+        """Returns the episodes under way, or None if the environment's state cannot be saved."""
         if not self.envs.has_state_dict:
             return None
         first = self._first_rows.min()
         return {
-            "batch": self.envs.state_dict(),
-            "tracker": self.tracker.under_way,
+            "envs": self.envs.state_dict(),
+            "tracker": self.tracker.episode_state,
             "states": self.states,
             "rewards": self._rewards[first : self._row],
             "first_rows": self._first_rows - first,
             "finished": pack([episode for _, episode in self.finished]),
-            "lanes": [lane for lane, _ in self.finished],
+            "env_indices": [index for index, _ in self.finished],
         }
 
     def load_state_dict(self, state: Nest) -> None:
-        self.envs.load_state_dict(state["batch"])
-        for name, held in self.tracker.under_way.items():
+        state = copy.deepcopy(state)
+        self.envs.load_state_dict(state["envs"])
+        for name, held in self.tracker.episode_state.items():
             held[...] = state["tracker"][name]
         self.states[...] = state["states"]
         self._rewards, self._first_rows = state["rewards"], state["first_rows"]
-        self._make_room()
-        self.finished += zip(state["lanes"], unpack(state["finished"]), strict=True)
+        self._grow_rewards()
+        self.finished += zip(state["env_indices"], unpack(state["finished"]), strict=True)
 
-    def _make_room(self) -> None:
+    def _grow_rewards(self) -> None:
         first = self._first_rows.min()
         needed = self._rewards[first:]
         self._rewards = np.concatenate([needed, np.empty((max(len(needed), 256), self.size))])
         self._row, self._first_rows = len(needed), self._first_rows - first
 
-    def _note_episodes(self, step: VecStep) -> None:
-        for lane in (step.terminated | step.truncated).nonzero()[0].tolist():
-            if step.valid[lane]:
-                rewards = self._rewards[self._first_rows[lane] : self._row, lane].copy()
-                self.just_finished.append((lane, Episode(rewards, bool(step.terminated[lane]))))
-            self._first_rows[lane] = self._row
+    def _finish_episodes(self, step: VecStep) -> None:
+        for index in (step.terminated | step.truncated).nonzero()[0].tolist():
+            if step.valid[index]:
+                rewards = self._rewards[self._first_rows[index] : self._row, index].copy()
+                self.just_finished.append((index, Episode(rewards, bool(step.terminated[index]))))
+            self._first_rows[index] = self._row
         self.finished += self.just_finished
 
     def _require_finite(self, what: str, values: Array, advice: str = "") -> None:
@@ -177,7 +185,7 @@ class Collector:
         value = "NaN" if np.isnan(values[*where]) else values[*where]
         raise TrainingError(f"{what} is {value} at step {self.steps + where[0] + 1}{advice}")
 
-    def _complain(self, step: VecStep, signals: Array, features: Array) -> NoReturn:
+    def _raise_for(self, step: VecStep, signals: Array, features: Array) -> NoReturn:
         self._require_finite("the environment's reward", step.rewards)
         for observations in (step.reached, step.observations):
             self._require_finite("the environment's observation", observations)

@@ -36,6 +36,7 @@ class Part:
 
 
 def leaves_of(space: Space[Any], path: Sequence[str | int] = ()) -> Iterator[Part]:
+    """Yields the parts of a space, which may be nested in dicts and tuples."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
             yield from leaves_of(space.spaces[key], [*path, key])  # type: ignore[index]
@@ -75,7 +76,7 @@ class ObservationEncoder:
         self._plain_shape = (len(first.low),) if is_plain else None
 
     def of_single(self, observation: Any) -> Array | None:
-        """[1, size], or None if this is a vector environment's batch of observations."""
+        """Returns one observation as [1, size], or None if it is a vector environment's batch."""
         row, start = np.zeros((1, len(self.scalings)), np.float32), 0
         for part, shape in self._shapes:  # the usual kinds, without the cost of a batch's checks
             value = reduce(getitem, part.path, observation)
@@ -98,7 +99,7 @@ class ObservationEncoder:
         return self.of_list([observation])
 
     def of_batch(self, batch: Any) -> Array:
-        """[N, size], from a vector environment's observation."""
+        """Returns a vector environment's batch of observations as [N, size]."""
         if (
             self._plain_shape
             and (values := np.array(batch, np.float32)).shape[1:] == self._plain_shape
@@ -107,6 +108,7 @@ class ObservationEncoder:
         return self._join([reduce(getitem, part.path, batch) for part in self.parts])
 
     def of_list(self, singles: Sequence[Any]) -> Array:
+        """Returns N single observations as [N, size]."""
         if self._plain_shape:
             return self.of_batch(singles)
         return self._join([[reduce(getitem, part.path, x) for x in singles] for part in self.parts])
@@ -136,7 +138,7 @@ def _one_hot(values: Array, part: Part, counts: Array) -> Array:
 
 
 def _scale(low: float, high: float) -> tuple[float, float]:
-    """The centre and radius of the actions that a new policy explores, inside the bounds."""
+    """Returns the centre and radius of the actions that a new policy explores, within bounds."""
     if max(-low, high) < _AS_GOOD_AS_INFINITE:
         return (high + low) / 2, (high - low) / 2
     nearest = min(max(0, low), high)
@@ -145,10 +147,13 @@ def _scale(low: float, high: float) -> tuple[float, float]:
 
 
 class ActionSpec:
-    """A learner's action is [N, size]: an index from 0 for each choice, or a number in [-1, 1]."""
+    """The action space as a learner sees it.
+
+    Its actions are [N, size]: an index from 0 for each discrete entry, or a number from -1 to 1.
+    """
 
     def __init__(self, parts: Sequence[Part], scale: Sequence[Sequence[float]] | None = None):
-        """`scale` is a saved agent's."""
+        """`scale` is given only for a saved agent, whose actions must keep their meaning."""
         if len(parts) != 1 or parts[0].path:
             raise ValueError(
                 "actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not nested"
@@ -164,6 +169,12 @@ class ActionSpec:
         """For each entry, the action that 0 stands for, and how far from it 1 is."""
         self._centre, self._radius = np.array(self.scale, float).T[:, None].copy()
 
+    @property
+    def bounds(self) -> Array:
+        """[2, size]: the lowest and highest continuous action, in a learner's units."""
+        radius = np.where(self._radius > 0, self._radius, 1)
+        return np.concatenate([self._low - self._centre, self._high - self._centre]) / radius  # type: ignore[no-any-return]
+
     def require_bounds(self, learner: str) -> None:
         if not self._bounded:
             raise ValueError(
@@ -172,13 +183,14 @@ class ActionSpec:
             )
 
     def count(self, learner: str) -> int:
-        """For a learner that values each action."""
+        """Returns the number of actions, or an error that names the `learner` if not `Discrete`."""
         if not self.discrete or self.size != 1:
             advice = "PPO or A2C" if self.discrete else "PPO, A2C, TD3 or SAC"
             raise ValueError(f"{learner} needs a Discrete action space: for this one, use {advice}")
         return int(self.part.counts[0])
 
     def for_environment(self, actions: Array) -> Array:
+        """Returns a learner's actions [N, size] in the space's own units, shape and type."""
         if self.discrete:
             values = actions + self._first
         else:
@@ -190,6 +202,7 @@ class ActionSpec:
         return np.asarray(values, self._dtype).reshape(self._shape)
 
     def uniform(self, count: int, random: np.random.Generator) -> Array:
+        """Returns uniformly random actions [count, size]."""
         if self.discrete:
             return random.integers(self.part.counts, size=(count, self.size))
         return random.uniform(-1, 1, (count, self.size)).astype(np.float32)

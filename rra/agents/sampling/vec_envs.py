@@ -1,4 +1,4 @@
-"""Steps copies of an environment together, and hides how each kind resets."""
+"""Vector environments behind one interface, which hides how each kind resets."""
 
 import os
 from abc import ABC, abstractmethod
@@ -17,10 +17,12 @@ from rra_envs.base.stepping import Worker, reset, step_each
 
 
 class VecStep(NamedTuple):
+    """A step in each of B environments, [B, ...], with flat observations."""
+
     reached: Array
     """The observations that the actions led to, before any reset."""
     observations: Array
-    """Those for the next actions."""
+    """The observations in which to act next, after any reset."""
     rewards: Array
     terminated: Array
     truncated: Array
@@ -29,9 +31,11 @@ class VecStep(NamedTuple):
 
 
 class VecEnv(ABC):
+    """`size` parallel environments, which reset by themselves."""
+
     size: int
     has_state_dict = False
-    """Whether `pause` can save its environments in mid-episode."""
+    """Whether `state_dict` can save its environments in mid-episode."""
 
     @property
     def lost(self) -> bool:
@@ -39,7 +43,8 @@ class VecEnv(ABC):
         return False
 
     @abstractmethod
-    def reset(self, seeds: np.random.Generator) -> Array: ...
+    def reset(self, seeds: np.random.Generator) -> Array:
+        """Returns the first observations [B, size] of new episodes, seeded from `seeds`."""
 
     @abstractmethod
     def step(self, actions: Array) -> VecStep: ...
@@ -75,7 +80,7 @@ class SubprocVecEnv(VecEnv):
     def __init__(self, own: SerialVecEnv, workers: Sequence[Worker]) -> None:
         edges = list(accumulate([own.size, *(each.count for each in workers)]))
         self._own, self._workers, self.size = own, workers, edges[-1]
-        self._lanes = [slice(*x) for x in pairwise(edges)]
+        self._parts = [slice(*x) for x in pairwise(edges)]
         self._process = os.getpid()
 
     @property
@@ -88,10 +93,10 @@ class SubprocVecEnv(VecEnv):
         return np.concatenate([own, *theirs])
 
     def step(self, actions: Array) -> VecStep:
-        for worker, lanes in zip(self._workers, self._lanes, strict=True):
-            worker.begin_step(actions[lanes])
+        for worker, part in zip(self._workers, self._parts, strict=True):
+            worker.step_async(actions[part])
         own = self._own.step(actions[: self._own.size])
-        parts = zip(own, *(each.end_step() for each in self._workers), strict=False)
+        parts = zip(own, *(each.step_wait() for each in self._workers), strict=False)
         joined = (np.concatenate(x, dtype=x[0].dtype, casting="unsafe") for x in parts)
         return VecStep._make([*joined, np.ones(self.size, bool)])
 
@@ -118,7 +123,7 @@ class GymnasiumVecEnv(VecEnv):
     def step(self, actions: Array) -> VecStep:
         seen, rewards, terminated, truncated, info = self._env.step(actions)
         observations = reached = self._observations.of_batch(seen)
-        rewards, real = np.array(rewards, float), self._valid
+        rewards, valid = np.array(rewards, float), self._valid
         rewards = rewards.ravel() if rewards.size == self.size else rewards
         terminated, truncated = (
             np.array(terminated, bool).ravel(),
@@ -127,7 +132,7 @@ class GymnasiumVecEnv(VecEnv):
         ended = terminated | truncated
         if self._mode == AutoresetMode.NEXT_STEP:
             self._valid = ~ended
-            rewards[~real], truncated[~real] = 0, True
+            rewards[~valid], truncated[~valid] = 0, True
         elif np.count_nonzero(ended) and self._mode == AutoresetMode.SAME_STEP:
             reached = observations.copy()
             finals = _final_observations(info)
@@ -135,7 +140,7 @@ class GymnasiumVecEnv(VecEnv):
         elif np.count_nonzero(ended):
             seen, _ = self._env.reset(options={"reset_mask": ended})
             observations = self._observations.of_batch(seen)
-        return VecStep(reached, observations, rewards, terminated, truncated, real)
+        return VecStep(reached, observations, rewards, terminated, truncated, valid)
 
 
 class NativeVecEnv(GymnasiumVecEnv):
@@ -145,11 +150,11 @@ class NativeVecEnv(GymnasiumVecEnv):
     has_state_dict = True
 
     def state_dict(self) -> Nest:
-        return {"env": self._env.state_dict(), "real": self._valid}
+        return {"env": self._env.state_dict(), "valid": self._valid}
 
     def load_state_dict(self, state: Nest) -> None:
         self._env.load_state_dict(state["env"])
-        self._valid = state["real"]
+        self._valid = state["valid"]
 
 
 def vec_env_of(env: VectorEnv[Any, Any, Any], observations: ObservationEncoder) -> VecEnv:

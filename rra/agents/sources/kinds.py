@@ -57,7 +57,7 @@ class SingleSource(LiveSource):
     def _serial_vec_env(self, size: int) -> SerialVecEnv:
         return SerialVecEnv(self._training_envs(size), self.observations)
 
-    def for_training(self, size: int, cores: int = 1) -> VecEnv:
+    def training_envs(self, size: int, cores: int = 1) -> VecEnv:
         self._batch.close()
         if self._native_vec_env and (size > 1 or self._only_native):
             env = self._batch.enter_context(closing(self._native_vec_env(size)))
@@ -75,7 +75,7 @@ class SingleSource(LiveSource):
         return self._serial_vec_env(size)
 
     @contextmanager
-    def for_evaluation(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
+    def evaluation_env(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
         """Yields the native vector form, or else one environment.
 
         Several copies of a user's environment might repeat or disturb each other's episodes.
@@ -134,11 +134,11 @@ class VectorSource(LiveSource):
         if self._envs:
             self._layers(self._envs[0])  # syncs the proxies before the user can close it
 
-    def for_training(self, size: int, cores: int = 1) -> VecEnv:
+    def training_envs(self, size: int, cores: int = 1) -> VecEnv:
         return vec_env_of(self._training_envs(1)[0], self.observations)
 
     @contextmanager
-    def for_evaluation(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
+    def evaluation_env(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
         with self._evaluation_env(seed) as env:
             yield vec_env_of(env, self.observations)
 

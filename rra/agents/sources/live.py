@@ -89,11 +89,11 @@ class LiveSource(EnvSource):
         self._initial = wrapper_state.read(self._layers(self._envs[0]))
         self._changes = LaterChanges(self._envs[0])
 
-    def before_users_code(self) -> None:
+    def ignore_env_changes(self) -> None:
         if self._changes:
             self._changes.ignore_changes()
 
-    def after_users_code(self) -> None:
+    def apply_user_changes(self) -> None:
         for path, value in self._changes.new_changes().items() if self._changes else ():
             if path in self._initial:
                 self._initial[path] = copy.copy(value)  # so it does not count as learned
@@ -103,7 +103,7 @@ class LiveSource(EnvSource):
     def wrapper_state(self) -> State:
         if not self._envs or self._in_evaluation:
             return self._learned
-        self.after_users_code()
+        self.apply_user_changes()
         return wrapper_state.changed(self._layers(self._envs[0]), self._initial)
 
     def load_wrapper_state(self, state: State) -> None:
@@ -123,14 +123,14 @@ class LiveSource(EnvSource):
         self._learned = state
         for env in self._envs:
             self._write(env, state)
-        self.before_users_code()
+        self.ignore_env_changes()
 
     def _training_envs(self, count: int) -> list[Any]:
         """Returns `count` training environments. New ones get the first one's wrapper state."""
         if self._in_evaluation:
             self._write(self._envs[0], self._learned)
             self._in_evaluation = False
-            self.before_users_code()
+            self.ignore_env_changes()
         state = self.wrapper_state() if len(self._envs) < count else {}
         while len(self._envs) < count:
             self._envs.append(self._make(TRAINING, len(self._envs)))
@@ -148,7 +148,7 @@ class LiveSource(EnvSource):
             self._use_as_instance()  # the factory gives the same environment each time
             env = first if self.shared else self._make(EVALUATION, seed)
         with ExitStack() as stack:
-            stack.callback(self.before_users_code)
+            stack.callback(self.ignore_env_changes)
             if self.shared:
                 self._in_evaluation = True
                 self._write(first, self._initial)

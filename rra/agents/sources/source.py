@@ -39,13 +39,13 @@ class EnvSource:
         self.actions = ActionSpec(self.action_parts)
         self._learned: State = {}
 
-    def describe(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Returns the fields that are saved with an agent, for JSON."""
         return {name: x for name, x in asdict(self).items() if name in _DESCRIBED}
 
     @staticmethod
-    def described(description: dict[str, Any]) -> "EnvSource":
-        """Rebuilds a source from the result of `describe`."""
+    def from_dict(description: dict[str, Any]) -> "EnvSource":
+        """Rebuilds a source from the result of `to_dict`."""
         parts: dict[str, Any] = {
             x: [Part(**each) for each in description[x]]
             for x in ("observation_parts", "action_parts")
@@ -54,7 +54,7 @@ class EnvSource:
 
     def without_environments(self) -> "EnvSource":
         """Returns a source that has all that acting needs, and no running environments."""
-        source = EnvSource.described(self.describe())
+        source = EnvSource.from_dict(self.to_dict())
         source.actions = self.actions
         return source
 
@@ -65,25 +65,25 @@ class EnvSource:
     def load_wrapper_state(self, state: State) -> None:
         self._learned = state
 
-    def before_users_code(self) -> None:
+    def ignore_env_changes(self) -> None:
         """Marks all changes to the environment so far as its own, before the user's code runs."""
 
-    def after_users_code(self) -> None:
+    def apply_user_changes(self) -> None:
         """Applies any setting that the user has since changed to all the parallel environments."""
 
     def after_training(self) -> None:
         """Is called when `learn` has ended without an error."""
 
-    def for_training(self, size: int, cores: int = 1) -> VecEnv:
+    def training_envs(self, size: int, cores: int = 1) -> VecEnv:
         """Returns `size` parallel environments, stepped on up to `cores` processes."""
         raise ValueError(
             "this agent's environment could not be saved: give it to rra.load(path, env=...)"
         )
 
     @contextmanager
-    def for_evaluation(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
+    def evaluation_env(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
         """Yields a fresh environment, if one can be made, and closes it afterwards."""
-        yield self.for_training(episodes)
+        yield self.training_envs(episodes)
 
     def close(self) -> None:
         """Closes the environments that this source made. They are made again if needed."""

@@ -124,15 +124,13 @@ def _described(path: Path, value: Any) -> dict[str, Any]:
     return {"path": path, "kind": next(name for x, name in kinds.items() if isinstance(value, x))}
 
 
-def take_apart(state: State) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
-    """Serialises the state, as a record for JSON and a dict of tensors."""
-    tensors = {
-        f"wrappers.{index}": x
-        if isinstance(x, Tensor)
-        else torch.from_numpy(np.array(x, order="C"))
-        for index, x in enumerate(state.values())
-    }
-    return [_described(*each) for each in state.items()], tensors
+def _as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
+
+
+def serialize(state: State) -> list[dict[str, Any]]:
+    """Returns each entry as its path, its kind, and its value in a tensor."""
+    return [_described(path, x) | {"value": _as_tensor(x)} for path, x in state.items()]
 
 
 def _value(about: dict[str, Any], tensor: Tensor) -> Any:
@@ -146,6 +144,6 @@ def _value(about: dict[str, Any], tensor: Tensor) -> Any:
     return tensor if kind == "tensor" else tensor.item()
 
 
-def put_together(record: list[dict[str, Any]], tensors: dict[str, Tensor]) -> State:
-    """Rebuilds the state from the result of `take_apart`."""
-    return {tuple(x["path"]): _value(x, tensors[f"wrappers.{n}"]) for n, x in enumerate(record)}
+def deserialize(entries: list[dict[str, Any]]) -> State:
+    """Returns the state that `serialize` was given."""
+    return {tuple(x["path"]): _value(x, x["value"].clone()) for x in entries}

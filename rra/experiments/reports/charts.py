@@ -25,25 +25,35 @@ def _colour(group: Group) -> str:
 
 
 def _curve(group: Group, part: str, figure: str) -> tuple[Any, Any, Any]:
-    """The steps that every seed has reached, with the means and margins there."""
+    """Returns the steps that every seed has reached, with the means and margins there."""
     found = defaultdict(list)
-    for row in (row for each in group.seeds for row in each.rows if part in row):
+    for row in (row for each in group.seeds for row in each.rows if figure in row.get(part, ())):
         found[row["steps"]].append(row[part])
     steps = sorted(x for x, rows in found.items() if len(rows) == len(group.seeds))
     means, margins = np.reshape(
         [Estimate.of(x[figure] for x in found[n]) for n in steps], (-1, 2)
     ).T
-    if len(group.seeds) == 1 and figure == "value":
+    if len(group.seeds) == 1 and figure == "value" and part != "diagnostics":
         margins = np.array([found[n][0]["interval"][1] for n in steps], float) - means
     return np.array(steps), means, margins
 
 
-def curves(groups: Sequence[Group], figure: str) -> str | None:
+def diagnostics(groups: Sequence[Group]) -> dict[str, str | None]:
+    """Returns a chart of each diagnostic over training, by its name."""
+    rows = (row for group in groups for each in group.seeds for row in each.rows)
+    names = {name for row in rows for name in row.get("diagnostics", ())} - {"n_updates"}
+    return {name: curves(groups, name, ["diagnostics"]) for name in sorted(names)}
+
+
+def curves(
+    groups: Sequence[Group], figure: str, parts: Sequence[str] = ("evaluation", "training")
+) -> str | None:
+    """Returns a chart of a figure against the steps, from these parts of the metrics' rows."""
     traces: list[Trace] = []
     for group in groups:
         colour, first = _colour(group), True
         shared = {"name": escape(group.name), "legendgroup": str(group.place), "mode": "lines"}
-        for part, dash in (("evaluation", "solid"), ("training", "dot")):
+        for part, dash in zip(parts, ("solid", "dot"), strict=False):
             steps, means, margins = _curve(group, part, figure)
             if not len(steps):
                 continue

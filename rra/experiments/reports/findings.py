@@ -16,6 +16,7 @@ from rra.experiments.runs.plan import Plan
 from rra.experiments.runs.run import Result, Run
 from rra.experiments.sweeps.summary import Estimate, labels_of
 from rra.experiments.user_files.own_code import OwnCode, is_path, objective_of
+from rra.storage.nesting import under
 
 _FRESH_EPISODES = 20
 _NAMED_BY_VALUE = "objective", "learner", "method"
@@ -55,13 +56,14 @@ class Findings:
         return None
 
     def calibration(self) -> tuple[Array, Array] | None:
-        """The map from totals to targets."""
+        """Returns the calibration's knots: the episodes' totals, and the targets for them."""
         settings = self.run.plan.settings
         if not settings.get("calibrate") or settings.get("rank_by", "total()") != "total()":
             return None
         with suppress(FileNotFoundError):
-            tensors = storage.read(self.run.folder)[1]
-            return tensors["calibrator.values"].numpy(), tensors["calibrator.targets"].numpy()
+            record, tensors = storage.read(self.run.folder)
+            knots = under("state.calibrator" if "state" in record else "calibrator", tensors)
+            return knots["values"].numpy(), knots["targets"].numpy()
         return None
 
 

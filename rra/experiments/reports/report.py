@@ -7,6 +7,7 @@ from functools import partial
 from html import escape
 from itertools import chain, count
 from pathlib import Path
+from textwrap import shorten
 
 from rra.experiments.reports import charts
 from rra.experiments.reports.findings import Findings, Group
@@ -18,6 +19,7 @@ from rra.pages import REPORT, facts, is_page, page
 from rra.storage.files import replace_file
 
 _MOST_SCATTERS = 24
+_LONGEST_SETTING = 300  # letters: a schedule may have a thousand values
 
 
 def _scores(groups: Sequence[Group]) -> str:
@@ -64,7 +66,15 @@ training. A band is a 95% interval over the seeds, or for one seed over its epis
 {_side_by_side(figures)}
 <h2>{escape(name)}: alignment</h2>
 <p>Each point is an episode. Where the points do not rise from left to right, the objective ranks
-episodes otherwise than their totals do.</p>{_side_by_side(scatters)}"""
+episodes otherwise than their totals do.</p>{_side_by_side(scatters)}
+{_diagnostics(name, groups)}"""
+
+
+def _diagnostics(name: str, groups: Sequence[Group]) -> str:
+    if not (figures := charts.diagnostics(groups)):
+        return ""
+    return f"""<h2>{escape(name)}: diagnostics</h2>
+<p>Each point is a mean over a round of updates, and over the seeds.</p>{_side_by_side(figures)}"""
 
 
 def _told_apart(plans: Sequence[Plan]) -> Iterator[Plan]:
@@ -98,6 +108,7 @@ def write_report(runs: Sequence[Run], title: str, path: Path, own: OwnCode) -> N
         record.get("settings", {}) | {"seed": runs[0].plan.seed} if len(runs) == 1 else {}
     )
     about |= {f"{name} version": x for name, x in record.get("versions", {}).items()}
+    about = {k: x if x is None else shorten(str(x), _LONGEST_SETTING) for k, x in about.items()}
     contents = page("runs", title, f"{body}<h2>Settings</h2>{facts(about)}")
     replace_file(path, contents, partial(is_page, "runs"))
 

@@ -5,18 +5,17 @@ import math
 from pathlib import Path
 from typing import Any
 
-from rra.agents import Evaluation
+from rra.experiments.runs.tensorboard import TensorBoard
 from rra.storage.files import naming
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
-EVENTS_SUFFIX = ".rra"  # of our files among TensorBoard's
 INTERRUPTED = "interrupted"
 
 Row = dict[str, Any]
 
 
 def strict(value: Any) -> Any:
-    """With None for each number that JSON cannot spell."""
+    """Returns the value with None for each number that JSON cannot spell."""
     if isinstance(value, dict):
         return {name: strict(x) for name, x in value.items()}
     if isinstance(value, list | tuple):
@@ -24,17 +23,8 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def figures_of(evaluation: Evaluation) -> dict[str, Any]:
-    return {
-        "value": evaluation.value,
-        "interval": list(evaluation.interval),
-        "return": float(evaluation.returns.mean()),
-        "length": float(evaluation.lengths.mean()),
-    }
-
-
 def _lines(folder: Path) -> list[bytes]:
-    """A kill or a full disk may have cut the last one short."""
+    """Returns the whole lines: a kill or a full disk may have cut the last one short."""
     file = folder / METRICS
     return file.read_bytes().split(b"\n")[:-1] if file.exists() else []
 
@@ -47,17 +37,16 @@ def read_metrics(folder: Path) -> list[Row]:
 
 
 class Log:
-    """Goes on from `steps`. The rows after that tell of training that was lost."""
+    """Appends to a run's metrics from `steps`. It drops later rows, whose training was lost."""
 
     def __init__(self, folder: Path, steps: int, tensorboard: bool) -> None:
         rows = [row for row in read_metrics(folder) if row["steps"] <= steps]
         self.unfinished = rows.pop() if rows and rows[-1].pop(INTERRUPTED, False) else None
         """The last row, if its evaluation was cut off. It is to be written again."""
         self.last: Row = rows[-1] if rows else {"steps": 0, "seconds": 0.0}
-        self._board: Any = None
-        if tensorboard:
-            options = {"purge_step": steps + 1, "filename_suffix": EVENTS_SUFFIX}
-            self._board = board_writer()(folder / TENSORBOARD, **options)
+        self._board = (
+            TensorBoard(folder / TENSORBOARD, purge_step=steps + 1) if tensorboard else None
+        )
         self._path = folder / METRICS
         self._file = self._path.open("ab", buffering=0)
         self._file.truncate(sum(len(line) + 1 for line in _lines(folder)[: len(rows)]))
@@ -68,19 +57,10 @@ class Log:
         with naming(self._path):
             while line:
                 line = line[self._file.write(line) :]
-        for part in ("training", "evaluation") if self._board else ():
-            for name in ("value", "return", "length") if part in row else ():
-                self._board.add_scalar(f"{part}/{name}", row[part][name], row["steps"])
+        if self._board:
+            self._board.write(row)
 
     def close(self) -> None:
         if self._board:
             self._board.close()
         self._file.close()
-
-
-def board_writer() -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise ValueError('TensorBoard needs `pip install "rra[tensorboard]"`') from None
-    return lambda folder, **options: SummaryWriter(str(folder), flush_secs=10, **options)

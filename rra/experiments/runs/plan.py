@@ -9,17 +9,17 @@ from typing import Any, Self
 
 import gymnasium
 
-from rra.agents import LEARNERS, Agent, QLearning, load
+from rra.agents import LEARNERS, Agent, load
 from rra.agents.acting.evaluation import require_estimable
-from rra.agents.loading import FOR_NETWORKS
+from rra.agents.base.deep import DeepAgent
+from rra.agents.saving.loading import FOR_NETWORKS
 from rra.agents.time_limits import require_episodes
 from rra.algebra import Aggregator
-from rra.experiments.user_files import environments
-from rra.experiments.user_files import own_code
+from rra.experiments.user_files import environments, own_code
+from rra.experiments.user_files.fingerprints import fingerprint
 from rra.experiments.user_files.own_code import OwnCode, objective_of
 from rra.experiments.user_files.toml_files import keyed, listed, reading
 from rra.settings.checks import one_of, whole_number
-from rra.settings.learners import SETTINGS
 from rra.targets.methods import METHODS
 
 
@@ -29,7 +29,7 @@ def _spelt(text: Any) -> str:
 
 
 def environment_of(given: Any, arguments: Any = None) -> dict[str, Any]:
-    """A date among its arguments stays the text that it was written as."""
+    """Returns an environment's id and arguments as one table. A date among them becomes text."""
     environment, arguments = {"id": given} if isinstance(given, str) else given, arguments or {}
     if not isinstance(environment, dict) or not isinstance(environment.get("id"), str):
         raise ValueError(
@@ -42,11 +42,25 @@ def environment_of(given: Any, arguments: Any = None) -> dict[str, Any]:
     return dict(json.loads(json.dumps(environment | arguments, default=str)))
 
 
+def learner_class(name: Any) -> type[Agent[Any]]:
+    """Returns the learner of that name, or imports a user's by its path."""
+    if not own_code.is_path(name):
+        return LEARNERS[one_of(name, LEARNERS, "learner")]
+    learner = own_code.imported(name)
+    if not (isinstance(learner, type) and issubclass(learner, Agent)):
+        raise ValueError(f"{name} must be a subclass of a learner, such as rra.PPO")
+    return learner
+
+
+def _setting_names(learner: type[Agent[Any]]) -> list[str]:
+    return [*learner.Settings.fields(), *FOR_NETWORKS * issubclass(learner, DeepAgent)]
+
+
 def settings_of(learner: str, given: Any) -> dict[str, Any]:
+    """Returns the table of settings, with each name spelt as the learner spells it."""
     if isinstance(given, dict) and "gamma" in given:
         raise ValueError(f'the discount is part of the objective: give "dsum({given["gamma"]})"')
-    known = [each.name for each in fields(SETTINGS[learner])]
-    return keyed(given, [*known, *FOR_NETWORKS * (learner != "QLearning")], f"{learner} setting")
+    return keyed(given, _setting_names(learner_class(learner)), f"{learner} setting")
 
 
 @dataclass(frozen=True)
@@ -55,9 +69,10 @@ class Plan:
     """Its "id" or import path, any "name" to show, and its arguments."""
     objective: str = "dsum(0.99)"
     learner: str = "PPO"
+    """One of rra's, or the path of a subclass."""
     method: str = "auto"
     settings: dict[str, Any] = field(default_factory=dict)
-    """These may include the path of a "network"."""
+    """These may include the path of a "network" or an "optimizer"."""
     steps: int = 100_000
     seed: int = 0
     episodes: int = 100
@@ -69,9 +84,10 @@ class Plan:
 
     @classmethod
     def of(cls, **given: Any) -> Self:
-        """From values as a user wrote them. Only `make_agent` finds all the mistakes."""
+        """Returns the plan of values as a user wrote them. `make_agent` checks the rest."""
         plan = cls(**given)
-        learner = one_of(plan.learner, LEARNERS, "learner")
+        learner = plan.learner
+        learner = learner if own_code.is_path(learner) else one_of(learner, LEARNERS, "learner")
         counts = {"steps": 0, "seed": 0, "episodes": 1, "evaluations": 0}
         return cls(
             environment_of(plan.environment),
@@ -89,25 +105,38 @@ class Plan:
         identity = asdict(self)
         del identity["episodes"], identity["scores"], identity["evaluations"]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        return f"{self.learner}-seed{self.seed}-{digest[:12]}"
+        return f"{own_code.name_in(self.learner)}-seed{self.seed}-{digest[:12]}"
 
     @property
     def own(self) -> dict[str, str]:
         """The paths of the user's code that the agent needs, by the flag that gives each."""
         name, network = self.environment["id"], self.settings.get("network")
         paths = {"env": name} if ":" in name else {}
-        paths |= {"objective": self.objective} if own_code.is_path(self.objective) else {}
+        named = {"objective": self.objective, "learner": self.learner}
+        named |= {"optimizer": self.settings.get("optimizer", "")}
+        paths |= {flag: x for flag, x in named.items() if own_code.is_path(x)}
         return paths | ({"network": network} if network else {})
 
+    @property
+    def training_code(self) -> list[str]:
+        """The paths of the user's learner and optimiser. No saved agent shows an edit to those."""
+        return [x for flag, x in self.own.items() if flag in ("learner", "optimizer")]
+
+    def fingerprint(self) -> dict[str, str]:
+        """Returns digests of the user's code and files behind the environment and the training."""
+        return fingerprint(self.environment, self.training_code)
+
     def given(self, own: OwnCode) -> Self:
-        """With the caller's code, since none that a folder names may be run."""
+        """Returns the plan with the caller's code, since none that a folder names may be run."""
         if lacking := [f"--{flag} {x}" for flag, x in self.own.items() if not getattr(own, flag)]:
             raise ValueError(f"the run has code of your own: give it again, as {' '.join(lacking)}")
+        settings = {"network": own.network, "optimizer": own.optimizer}
         return replace(
             self,
             environment=self.environment | {"id": own.env or self.environment["id"]},
             objective=own.objective or self.objective,
-            settings=self.settings | ({"network": own.network} if own.network else {}),
+            learner=own.learner or self.learner,
+            settings=self.settings | {name: x for name, x in settings.items() if x},
             scores=[*map(_spelt, own.scores)]
             or [x for x in self.scores if not own_code.is_path(x)],
         )
@@ -118,11 +147,13 @@ class Plan:
 
     def _arguments(self, device: str | None) -> tuple[Any, Aggregator, dict[str, Any]]:
         name, options = self.environment["id"], {}
-        if LEARNERS[self.learner] is not QLearning:
+        if issubclass(learner_class(self.learner), DeepAgent):
             network = self.settings.get("network")
             options["network"] = network and own_code.imported(network)
             options["device"] = device or self.settings.get("device", "cpu")
             options["compiled"] = self.settings.get("compiled")
+        if "optimizer" in self.own:
+            options["optimizer"] = own_code.imported(self.own["optimizer"])
         # By its id, an environment can be stepped in other processes.
         plain = name in gymnasium.registry and self.environment.keys() <= {"id", "name"}
         return name if plain else self.make_environment, objective_of(self.objective), options
@@ -130,7 +161,7 @@ class Plan:
     def make_agent(self, device: str | None = None) -> Agent[Any]:
         env, objective, options = self._arguments(device)
         settings = self.settings | options
-        learner = LEARNERS[self.learner]
+        learner = learner_class(self.learner)
         with ExitStack() as on_error:
             agent = learner(env, objective, seed=self.seed, method=self.method, **settings)
             require_episodes(on_error.enter_context(agent).env_source)
@@ -139,17 +170,19 @@ class Plan:
 
     def load_agent(self, folder: Path, device: str | None = None) -> Agent[Any]:
         env, objective, options = self._arguments(device)
-        return load(folder, env, objective, **options)
+        return load(folder, env, objective, learner=learner_class(self.learner), **options)
 
 
 def read_plan(path: Path) -> Plan:
-    """The keys are a plan's, or their flags'. Settings stand among them, or under [settings]."""
+    """Reads a TOML file of a plan's fields or flags, with settings among them or in [settings]."""
     names = {each.name: each.name for each in fields(Plan)}
     names |= {"env": "environment", "algo": "learner", "env_args": "env_args"}
-    settings = {x.name for each in SETTINGS.values() for x in fields(each)} | {*FOR_NETWORKS}
     with reading(path) as table:
         if table.keys() & {"environments", "grid"}:
             raise ValueError("it is a sweep: run it with `rra sweep`")
+        own = [x for key, x in table.items() if key.lower() in ("algo", "learner")]
+        learners = [*LEARNERS.values(), *map(learner_class, filter(own_code.is_path, own))]
+        settings = {name for each in learners for name in _setting_names(each)}
         table = keyed(table, known := [*names, *sorted(settings), "gamma"])
         count, given = len(table), {names[x]: table.pop(x) for x in names if x in table}
         if len(given) + len(table) < count:

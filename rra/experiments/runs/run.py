@@ -14,14 +14,16 @@ from rra import storage
 from rra.agents import Agent, Evaluation
 from rra.agents.sampling.collector import Episode, pack, unpack
 from rra.agents.sampling.spaces import Array
-from rra.experiments.user_files.fingerprints import CODE, fingerprint
-from rra.experiments.runs.metrics import EVENTS_SUFFIX, METRICS, TENSORBOARD, board_writer, figures_of
-from rra.experiments.user_files.own_code import name_in, objective_of
+from rra.agents.saving.loading import has_the_environment_of
+from rra.experiments.runs.metrics import METRICS, TENSORBOARD
 from rra.experiments.runs.plan import Plan
+from rra.experiments.runs.tensorboard import EVENTS_SUFFIX, summary_writer
+from rra.experiments.user_files.fingerprints import CODE
+from rra.experiments.user_files.own_code import name_in, objective_of
 from rra.pages import REPORT, is_page
 from rra.storage import files
 from rra.storage.folder import AGENT, Kind, encoded, read_record
-from rra.storage.nesting import put_together, take_apart
+from rra.storage.nesting import prefixed, under
 
 RUN, RESULT = Kind("run", "run", "plan"), Kind("result", "result", "trial")
 EPISODES = Kind("episodes", "episodes")
@@ -32,27 +34,29 @@ Result = dict[str, Any]
 
 
 def _path_of(name: str | None) -> str:
-    """As far as a saved agent knows it."""
+    """Returns the path of the user's code of that name, as far as a saved agent knows it."""
     return f"MODULE:{name if name and name.isidentifier() else 'NAME'}"
 
 
 def _plan_of_agent(record: dict[str, Any]) -> Plan:
-    """For a folder that `Agent.save` wrote."""
-    world, objective = record["environment"], record["objective"]
+    """Returns the plan of a folder that `Agent.save` wrote."""
+    source, objective = record["environment"], record["objective"]
     environment: dict[str, Any] = {
-        "id": _path_of(world["id"]),
-        "name": world["id"] or "your environment",
+        "id": _path_of(source["id"]),
+        "name": source["id"] or "your environment",
     }
-    if world["id"] in gymnasium.registry and world["arguments"] is not None:
-        limit = world["time_limit"] or -1
-        environment = {"id": world["id"], **world["arguments"], "max_episode_steps": limit}
+    if source["id"] in gymnasium.registry and source["arguments"] is not None:
+        limit = source["time_limit"] or -1
+        environment = {"id": source["id"], **source["arguments"], "max_episode_steps": limit}
+    own = [*record.get("unsaved_settings", ()), *["network"] * record.get("own_network", False)]
+    training = record.get("state", record).get("training")
     return Plan(
         environment,
         objective["text"] if objective["readable"] else _path_of(objective["text"]),
-        record["learner"],
+        _path_of(record["subclass"]) if record.get("subclass") else record["learner"],
         record["method"],
-        record["settings"] | ({"network": _path_of(None)} if record.get("own_network") else {}),
-        max(record["steps"], record["training"]["schedule"][1] if "training" in record else 0),
+        record["settings"] | {name: _path_of(None) for name in own},
+        max(record["steps"], training["schedule"][1] if training else 0),
         record["seed"],
     )
 
@@ -160,26 +164,26 @@ class Run:
         old, now = self.record(RUN), storage.versions("gymnasium", "numba")
         tensorboard |= bool(old and old.get("tensorboard", (self.folder / TENSORBOARD).is_dir()))
         if tensorboard:
-            board_writer()
+            summary_writer()
         first = old.get("versions", now)
         about = {"versions": first} | ({} if first == now else {"latest_versions": now})
-        digests = {CODE: "edited"} if self.environment_has_changed() else old.get("fingerprint")
-        digests = digests or fingerprint(self.plan.environment)
+        digests = {CODE: "edited"} if self.code_has_changed() else old.get("fingerprint")
+        digests = digests or self.plan.fingerprint()
         about |= {"tensorboard": tensorboard, "fingerprint": digests}
-        self._write(RUN, plan=asdict(self.plan), settings=asdict(agent.settings), **about)
+        self._write(RUN, plan=asdict(self.plan), settings=agent.description()["settings"], **about)
         if not (self.folder / AGENT.record).exists():
             agent.save(self.folder)
         return tensorboard
 
-    def environment_has_changed(self) -> bool:
-        """Whether any of its training had other code or files behind its environment than now."""
+    def code_has_changed(self) -> bool:
+        """Whether any of its training had other code or files of the user's than it would now."""
         known = self.record(RUN).get("fingerprint")
-        return bool(known and not known.items() <= fingerprint(self.plan.environment).items())
+        return bool(known and not known.items() <= self.plan.fingerprint().items())
 
     def forget_files_written(self) -> None:
         """A file that has changed during training is an output, such as a log."""
         known = (record := self.record(RUN))["fingerprint"]
-        now = fingerprint(self.plan.environment) if known.keys() - {CODE} else {}
+        now = self.plan.fingerprint() if known.keys() - {CODE} else {}
         if (kept := {k: x for k, x in known.items() if k == CODE or now.get(k) == x}) != known:
             self._write(RUN, **record | {"fingerprint": kept})
 
@@ -202,7 +206,7 @@ class Run:
         """Evaluating on another is fine, but training on it would not be the same run."""
         record, begun = self.record(AGENT), self.record(RUN).get("plan", asdict(self.plan))
         old, new = (name_in(x["id"]) for x in (begun["environment"], self.plan.environment))
-        if old != new or (record and not agent.has_the_environment_of(record)):
+        if old != new or (record and not has_the_environment_of(agent, record)):
             raise ValueError(f"{new} is not the environment, {old}, as the run was trained on it")
 
     def keep_if_best(self, agent: Agent[Any], value: float) -> None:
@@ -214,9 +218,9 @@ class Run:
     def finish(self, agent: Agent[Any], evaluation: Evaluation, seconds: float) -> Result:
         count = max(int(evaluation.lengths.cumsum().searchsorted(_MOST_KEPT_REWARDS)), 1)
         kept = pack(evaluation.episodes[:count]) | {"values": evaluation.values[:count]}
-        storage.write(self.folder, *take_apart(kept, "episodes"), None, EPISODES)
+        storage.write(self.folder, {}, prefixed("episodes", kept), None, EPISODES)
         scores = {x: evaluation.score(objective_of(x)).value for x in self.plan.scores}
-        result = figures_of(evaluation) | {"scores": scores, "seconds": seconds}
+        result = evaluation.figures() | {"scores": scores, "seconds": seconds}
         result["save"] = self.record(AGENT)["save"]
         return self._write(RESULT, trial=asdict(self.plan), method=agent.method.name, **result)
 
@@ -235,5 +239,6 @@ class Run:
         """The first of those that its result is from, with their values."""
         if not self.result() or not self.record(EPISODES):
             return None
-        kept = put_together(*storage.read(self.folder, EPISODES), "episodes")
+        tensors = under("episodes", storage.read(self.folder, EPISODES)[1])
+        kept = {name: x.numpy() for name, x in tensors.items()}
         return unpack(kept), kept["values"]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rra.agents import Agent, Progress
-from rra.agents.base.agent import Callback
 from rra.agents.acting.evaluation import Endless, estimate
-from rra.experiments.runs.metrics import INTERRUPTED, Log, Row, figures_of
+from rra.agents.base.callbacks import Callback
+from rra.experiments.runs.metrics import INTERRUPTED, Log, Row
 from rra.experiments.runs.options import Options
 from rra.experiments.runs.run import Result, Run
 
@@ -48,8 +48,10 @@ class _StopRequests:
             raise KeyboardInterrupt
 
     @contextmanager
-    def heeded(self, heed: bool) -> Iterator[None]:
-        before = {x: signal.signal(x, self._note) for x in (signal.SIGINT, signal.SIGTERM) if heed}
+    def handled(self, handle: bool) -> Iterator[None]:
+        before = {
+            x: signal.signal(x, self._note) for x in (signal.SIGINT, signal.SIGTERM) if handle
+        }
         try:
             yield
         finally:
@@ -67,8 +69,8 @@ class _StopRequests:
             self._at_once = False
 
 
-class _Keeper:
-    """The callback. Its rows depend only on the steps, so that a resumed run's are the same."""
+class _RunCallback:
+    """Logs, evaluates and saves. Its rows depend only on the steps, so resuming changes none."""
 
     def __init__(self, run: Run, log: Log, seconds: float, requests: _StopRequests) -> None:
         self._run, self._log, self._period, self._requests = run, log, seconds, requests
@@ -87,6 +89,7 @@ class _Keeper:
         evaluates = self._passed_one_of(self._run.plan.evaluations, progress)
         if evaluates or self._passed_one_of(_ROWS, progress):
             row = {"steps": progress.steps, **self._training(progress)}
+            row["diagnostics"] = progress.diagnostics
             self.write(row, progress.agent if evaluates else None)
         if (start := time.monotonic()) >= self._save_at and self._requests.first is None:
             progress.agent.save(self._run.folder, overwrite=True)
@@ -98,7 +101,7 @@ class _Keeper:
         self._log.write(row | {"seconds": round(self.seconds, 3)} | found)
 
     def _training(self, progress: Progress) -> Row:
-        """On the episodes since about the last row."""
+        """Returns the figures of the episodes since about the last row."""
         if not progress.recent:
             return {}
         span = progress.steps - self._log.last["steps"]
@@ -107,7 +110,7 @@ class _Keeper:
         )
         latest = estimate(progress.agent.objective, progress.recent.episodes[-count:])
         listed = {x: getattr(latest, x)[-_LISTED_EPISODES:].tolist() for x in ("values", "returns")}
-        return {"training": figures_of(latest) | listed}
+        return {"training": latest.figures() | listed}
 
     def _evaluation(self, agent: Agent[Any], row: Row) -> Row:
         episodes, seed = (
@@ -124,7 +127,7 @@ class _Keeper:
         except _Interrupted:
             return {INTERRUPTED: True}
         self._run.keep_if_best(agent, evaluation.value)
-        return {"evaluation": figures_of(evaluation)}
+        return {"evaluation": evaluation.figures()}
 
 
 def train(
@@ -134,21 +137,24 @@ def train(
     watch: Callable[[Progress], None] = lambda _: None,
     *,
     keep_replay: bool = True,
-    heed_signals: bool = True,
+    handle_signals: bool = True,
 ) -> Result:
-    """From wherever the agent is. The run's folder must be `claimed`."""
+    """Trains the agent from where it is to the plan's steps. The folder must be `claimed`."""
     if agent.steps >= run.plan.steps + agent.settings.n_envs:
         raise ValueError(
             f"{run.folder} has taken {agent.steps:,} steps already, but {run.plan.steps:,} is "
             "its total"
         )
     tensorboard, requests = run.begin(agent, options.tensorboard), _StopRequests()
-    with closing(Log(run.folder, agent.steps, tensorboard)) as log, requests.heeded(heed_signals):
-        keeper = _Keeper(run, log, options.checkpoint_seconds, requests)
+    with (
+        closing(Log(run.folder, agent.steps, tensorboard)) as log,
+        requests.handled(handle_signals),
+    ):
+        callback = _RunCallback(run, log, options.checkpoint_seconds, requests)
         if row := log.unfinished:
-            keeper.write(row, agent if row["steps"] == agent.steps else None)
+            callback.write(row, agent if row["steps"] == agent.steps else None)
         if agent.steps < run.plan.steps:
-            callbacks: list[Callback] = [keeper, watch, lambda _: requests.first is None]
+            callbacks: list[Callback] = [callback, watch, lambda _: requests.first is None]
             agent.learn(run.plan.steps - agent.steps, callbacks)
             agent.save(run.folder, overwrite=True, resumable=keep_replay or bool(agent.steps_left))
         try:
@@ -158,4 +164,4 @@ def train(
             raise Stopped(f"saved {run.folder} at step {agent.steps:,}") from None
         finally:
             run.forget_files_written()
-        return run.finish(agent, evaluation, keeper.seconds)
+        return run.finish(agent, evaluation, callback.seconds)

@@ -22,16 +22,17 @@ SKIPPED = "skipped"
 
 
 def _outdated(run: Run) -> ValueError:
+    names = " or ".join([run.plan.environment["id"], *run.plan.training_code])
     return ValueError(
-        f"the code or files of {run.plan.environment['id']} have changed since {run.folder} was "
-        "trained: delete that folder, or give another --out"
+        f"the code or files of {names} have changed since {run.folder} was trained: delete that "
+        "folder, or give another --out"
     )
 
 
-def _run_here(run: Run, options: Options, heed_signals: bool = True) -> None:
+def _run_here(run: Run, options: Options, handle_signals: bool = True) -> None:
     torch.set_num_threads(1)  # the trials share the cores, and a result must not depend on how many
     with files.claimed(run.folder), run.agent(options.device) as agent:
-        train(run, agent, options, keep_replay=False, heed_signals=heed_signals)
+        train(run, agent, options, keep_replay=False, handle_signals=handle_signals)
 
 
 def _files_of(run: Run) -> Files:
@@ -50,7 +51,7 @@ def _run_elsewhere(plan: Plan, options: Options, contents: Files) -> Files:
     """On another machine, from the `contents` of its folder so far."""
     with tempfile.TemporaryDirectory(prefix="rra-") as name:
         _put(contents, run := Run(Path(name), plan))
-        _run_here(run, options, heed_signals=False)  # which are Ray's to handle
+        _run_here(run, options, handle_signals=False)  # which are Ray's to handle
         return _files_of(run)
 
 
@@ -70,7 +71,7 @@ def run_sweep(
     """Each trial with its result or its error, as they come. Finished trials are not run again."""
     runs, jobs = list[Run](), []
     for run in (Run(out / trial.key, trial) for trial in trials):
-        if run.environment_has_changed():
+        if run.code_has_changed():
             yield run.plan, _outdated(run)
             continue
         if (result := run.result()) and _still_holds(run):

@@ -1,4 +1,4 @@
-"""A digest of the user's code behind an environment, to tell when its results are out of date."""
+"""A digest of the user's code behind a run, to tell when its results are out of date."""
 
 import ast
 import hashlib
@@ -96,13 +96,17 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(part)
 
 
-def fingerprint(environment: dict[str, Any]) -> dict[str, str]:
-    """Digests of an environment's `CODE`, and of each file that it or an argument names.
+def fingerprint(environment: dict[str, Any], others: Iterable[str] = ()) -> dict[str, str]:
+    """Returns digests of the `CODE` behind an environment and `others` paths, and of named files.
 
-    Comments and layout do not count.
+    Those are the files that the code or an argument names. Comments and layout do not count.
     """
-    path, digests = environment["id"], {}
-    sources = _sources(own_code.module_of(path), own_code.name_in(path)) if ":" in path else {}
+    digests, sources = {}, dict[Path, list[ast.stmt]]()
+    for path in (x for x in (environment["id"], *others) if ":" in x):
+        for source, statements in _sources(
+            own_code.module_of(path), own_code.name_in(path)
+        ).items():
+            sources.setdefault(source, []).extend(statements)
     if sources:
         code = "\n".join(ast.unparse(x) for each in sources.values() for x in each)
         digests[CODE] = hashlib.sha256(code.encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""A user's environment, objective or network, by a path: `envs:Maze` or `lab/envs.py:Maze`."""
+"""A user's environment, objective, learner or network, by a path such as `lab/envs.py:Maze`."""
 
 import importlib.util
 import re
@@ -27,6 +27,10 @@ class OwnCode:
     """Your aggregator, likewise."""
     network: str | None = None
     """Your network, likewise."""
+    learner: str | None = None
+    """Your subclass of a learner, likewise."""
+    optimizer: str | None = None
+    """Your optimiser, likewise."""
     scores: tuple[str, ...] = ()
     """More objectives to score the agent on."""
 

@@ -10,16 +10,16 @@ from tests.agents.toys import quick
 LIMIT, WINDOW, COUNT = 50, 3, 20_000
 
 
-def retimed(objective, left):
+def relabelled(objective, left):
     method = choose_method("auto", rra.parse(objective), LIMIT)
     states = torch.ones(WINDOW + 1, COUNT, 1 + len(method.scalings))
     states[..., -1] = left - torch.arange(WINDOW + 1)[:, None]
-    luck = (torch.arange(COUNT, dtype=torch.float64) + 0.5) / COUNT
-    return states, *method.retimed(states, states[1:, :, -1] == 0, luck)
+    uniform = (torch.arange(COUNT, dtype=torch.float64) + 0.5) / COUNT
+    return states, *method.relabel_time(states, states[1:, :, -1] == 0, uniform)
 
 
 def test_old_steps_get_any_number_of_steps_left_and_end_where_that_runs_out():
-    real, states, truncated = retimed("min()", 40)
+    real, states, truncated = relabelled("min()", 40)
     assert torch.equal(states[..., :-1], real[..., :-1])
     left = states[..., -1]
     shares = np.bincount(left[0].long()) / COUNT
@@ -33,7 +33,7 @@ def test_old_steps_get_any_number_of_steps_left_and_end_where_that_runs_out():
     [("min()", WINDOW), ("mean()", 40), ("dsum(0.9) + max()", 40), ("dmax(0.9)", 40)],
 )
 def test_the_time_stays_near_the_limit_or_where_another_feature_tells_it(objective, left):
-    real, states, _ = retimed(objective, left)
+    real, states, _ = relabelled(objective, left)
     assert torch.equal(states, real)
 
 

@@ -1,37 +1,34 @@
 """Opens a saved agent. Nothing in the folder is run, and nothing that it names is imported."""
 
-import math
+import json
 import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 from torch import Tensor
 
 from rra import storage
-from rra.agents.algorithms.a2c import A2C
-from rra.agents.algorithms.dqn import DQN
-from rra.agents.algorithms.ppo import PPO
-from rra.agents.algorithms.q_learning import QLearning
-from rra.agents.algorithms.sac import SAC
-from rra.agents.algorithms.td3 import TD3
+from rra.agents.algorithms import LEARNERS
 from rra.agents.base.agent import Agent
+from rra.agents.base.deep import MODIFY_ADVICE, DeepAgent
 from rra.agents.networks.modules import Body
 from rra.agents.sampling.spaces import ActionSpec
+from rra.agents.saving.migrations import migrate_description, migrate_state
 from rra.agents.sources.kinds import EnvLike, VectorSource, source_of
 from rra.agents.sources.source import EnvSource
 from rra.algebra import Aggregator
+from rra.storage.nesting import put_together
 
-LEARNERS: dict[str, type[Agent[Any]]] = {
-    each.__name__: each for each in (QLearning, DQN, A2C, PPO, TD3, SAC)
-}
 FOR_NETWORKS = "network", "device", "compiled"
 """The arguments that only a learner with networks takes."""
 
 
-def _world(record: dict[str, Any], env: EnvLike | None) -> EnvSource:
-    saved, limit = EnvSource.described(record["environment"]), record["settings"].get("time_limit")
+def _env_source(record: dict[str, Any], env: EnvLike | None) -> EnvSource:
+    """Returns the source of `env`, or of the saved environment, if it fits the saved spaces."""
+    saved, limit = EnvSource.from_dict(record["environment"]), record["settings"].get("time_limit")
     saved.actions = ActionSpec(saved.action_parts, record["action_scale"])
     saved.limit_is_inferred = record["limit_is_inferred"]
     if by_id := env is None:
@@ -67,28 +64,6 @@ def _world(record: dict[str, Any], env: EnvLike | None) -> EnvSource:
     return source
 
 
-def _migrated(record: dict[str, Any]) -> dict[str, Any]:
-    """With what format 1 did not hold. There, an unbounded action was neither moved nor scaled."""
-    (part,) = record["environment"]["action_parts"]
-    scale = [
-        ((high + low) / 2, (high - low) / 2) if math.isfinite(high - low) else (0, 1)
-        for low, high in zip(part["low"], part["high"], strict=True)
-    ]
-    if (source := record["environment"])["id"] == "rra/Portfolio-v0" and source["arguments"]:
-        arguments = source["arguments"] | {
-            "delisting_return": source["arguments"].get("delisting_return", 0.0)
-        }
-        record = record | {"environment": source | {"arguments": arguments}}
-    subclass = None if record["learner"] in LEARNERS else record["learner"]
-    added = {
-        "subclass": subclass,
-        "limit_is_inferred": False,
-        "wrappers": [],
-        "action_scale": scale,
-    }
-    return added | record
-
-
 def _learner(record: dict[str, Any], given: type[Agent[Any]] | None) -> type[Agent[Any]]:
     if given is None and (name := record["subclass"]):
         raise ValueError(f"the agent is of a class of your own: give it again, with learner={name}")
@@ -96,6 +71,32 @@ def _learner(record: dict[str, Any], given: type[Agent[Any]] | None) -> type[Age
     if record["learner"] not in (learner.algorithm(), learner.__name__):
         raise ValueError(f"the agent is a {record['learner']}, and {learner.__name__} is not")
     return learner
+
+
+def has_the_environment_of(agent: Agent[Any], record: dict[str, Any]) -> bool:
+    """Whether a saved agent trained on as many of this one's environments, as far as shows."""
+    saved, ours = record["environment"], agent.env_source.to_dict()
+    ours |= {"arguments": None} if saved["arguments"] is None else {}  # they were not known
+    counts = agent.settings.n_envs, record["settings"]["n_envs"]
+    return json.dumps(ours) == json.dumps(saved) and counts[0] == counts[1]
+
+
+def _require_same_inputs_and_layers(agent: Agent[Any], record: dict[str, Any]) -> None:
+    ours = agent.description()
+    if ours["features"] != record["features"]:
+        raise ValueError(
+            f"the agent was trained to see {record['features']}, but with this environment and "
+            f"objective it would see {ours['features']}"
+        )
+    if not record.get("own_network") and record.get("layers") not in (None, ours.get("layers")):
+        raise ValueError(f"the saved agent has other layers than this one{MODIFY_ADVICE}")
+
+
+def _require_same_behaviour(agent: Agent[Any], record: dict[str, Any]) -> None:
+    if right := record.get("behaviour"):
+        slack = 0.01 * max(map(abs, right))  # for another device's rounding
+        if not np.allclose(agent.description()["behaviour"], right, rtol=0, atol=slack):
+            raise ValueError("this network fits the saved weights, but computes something else")
 
 
 def restore(
@@ -107,22 +108,36 @@ def restore(
     modify: Callable[[Any], object] | None = None,
     **arguments: Any,
 ) -> Agent[Any]:
-    """The agent of a `snapshot`. The `arguments` are for its constructor."""
-    record = _migrated(record)
+    """Returns the agent of a `snapshot`. The `arguments` are for its constructor."""
+    is_current = "state" in record
+    record = record if is_current else migrate_description(record)
     learner, settings = _learner(record, learner), dict(record["settings"])
-    if record.get("own_network") and arguments.get("network") is None:
-        raise ValueError("the agent has a network of your own: give it again, with network=...")
+    for name in [*record["unsaved_settings"], *["network"] * record.get("own_network", False)]:
+        if arguments.get(name) is None:
+            raise ValueError(f"the agent has a {name} of your own: give it again, with {name}=...")
     objective = storage.restore_objective(record["objective"], objective)
-    source = _world(record, env)
+    source = _env_source(record, env)
     if source.fixed_size:
         settings["n_envs"] = source.fixed_size
-    if issubclass(learner, QLearning):
+    if not issubclass(learner, DeepAgent):
         arguments = {k: x for k, x in arguments.items() if k not in FOR_NETWORKS}
     settings |= {"seed": record["seed"], "method": record["method"]}
-    agent = learner(source, objective, **settings, **arguments)
+    agent = learner(source, objective, **settings | arguments)
     if modify:
         modify(agent)
-    agent.resume_from(record, tensors)
+    _require_same_inputs_and_layers(agent, record)
+    state = (
+        put_together(record["state"], tensors)
+        if is_current
+        else migrate_state(record, tensors, agent)
+    )
+    if not has_the_environment_of(agent, record):  # then its stored steps do not apply
+        state.pop("training", None)
+    for name in arguments.keys() - learner.Settings.fields().keys():  # the caller's value stays
+        state["attributes"].pop(name, None)
+    agent.load_state_dict(state)
+    _require_same_behaviour(agent, record)
+    agent._saves = {record["save"]} if "save" in record else set()
     return agent
 
 
@@ -138,17 +153,18 @@ def load(
     modify: Callable[[Any], object] | None = None,
     **arguments: Any,
 ) -> Agent[Any]:
-    """The agent that `save` wrote to the folder.
+    """Returns the agent that `save` wrote to the folder.
 
     An environment that `gymnasium.make` can build, and an objective that `rra.parse` can read,
-    come back by themselves. Give your own environment, objective or network again, and a subclass
-    as `learner`, with any `arguments` of its own. `modify(agent)` is called before the weights are
-    loaded, to replace the layers that the saved agent had replaced.
+    come back by themselves. Give your own environment, objective, network or `optimizer` again, and
+    a subclass as `learner`, with any `arguments` of its own. `modify(agent)` is called before the
+    weights are loaded, to replace the layers that the saved agent had replaced.
     """
-    if arguments and learner is None:
-        raise TypeError(f"load has no option {next(iter(arguments))!r}")
+    record, tensors = storage.read(path)
+    for name in arguments.keys() - {*record.get("unsaved_settings", ())} if learner is None else ():
+        raise TypeError(f"load has no option {name!r}")
     arguments |= {"network": network, "device": device, "compiled": compiled}
     try:
-        return restore(*storage.read(path), env, objective, learner, modify, **arguments)
+        return restore(record, tensors, env, objective, learner, modify, **arguments)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}") from None

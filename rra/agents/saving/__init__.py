@@ -1,0 +1,1 @@
+"""Saving and loading agents: their attributes' state, and the formats of earlier releases."""
