@@ -36,9 +36,9 @@ def rates(*arguments, steps):
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("torch finds no CUDA card")
-    header(f"Steps a second ({torch.cuda.get_device_name()}; {machine()})", "learner", "environment",
-           "n_envs", "layers", "batch", "rra", "rra, uncompiled", "rra, on the CPU",
-           "Stable-Baselines3", "rra / Stable-Baselines3")  # fmt: skip
+    columns = "rra", "rra, uncompiled", "rra, on the CPU", "Stable-Baselines3", "rra / that"
+    title = f"Steps a second ({torch.cuda.get_device_name()}; {machine()})"
+    header(title, "learner", "environment", "n_envs", "layers", "batch", *columns)
     for *arguments, steps in CASES:
         found, settings = rates(*arguments, steps=steps), arguments[3]
         layers = "-".join(map(str, settings["net_arch"]))

@@ -28,7 +28,9 @@ class KLPenaltyPPO(rra.PPO):
         ratio = log_ratio.exp()
         kl = (ratio - 1 - log_ratio).mean()
         policy_loss = self.beta * kl - (ratio * batch.advantages).mean()
-        value_loss = self.critic.errors(self.critic(batch.states), batch.targets).square().mean()
+        value_loss = (
+            self.critic.normalized_errors(self.critic(batch.states), batch.targets).square().mean()
+        )
         self.log("approx_kl", kl)
         self.log("value_loss", value_loss)
         settings = self.settings

@@ -20,7 +20,9 @@ class RegularizedDQN(rra.DQN):
 
     def loss(self, batch, targets):
         q = self.critic(batch.states, batch.actions)  # [N, K]
-        errors = self.critic.errors(q, targets)  # q - targets, over the targets' running scale
+        errors = self.critic.normalized_errors(
+            q, targets
+        )  # q - targets, over the targets' running scale
         huber = functional.huber_loss(
             errors, torch.zeros_like(errors), delta=self.settings.huber_delta
         )

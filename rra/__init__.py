@@ -48,6 +48,8 @@ _EXPORTS = {
     "alignment": ["Calibrator", "diagnose", "suboptimality_bound", "terminal_value"],
     "agents": [
         *SETTINGS,
+        "ContinuousQCritic",
+        "DiscreteQCritic",
         "Network",
         "ObjectiveWrapper",
         "OffPolicyAgent",

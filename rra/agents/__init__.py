@@ -9,6 +9,8 @@ from rra.agents.base.on_policy import OnPolicyAgent as OnPolicyAgent
 from rra.agents.buffers.replay import ReplayBatch as ReplayBatch
 from rra.agents.buffers.rollout import Rollout as Rollout
 from rra.agents.buffers.rollout import RolloutBatch as RolloutBatch
+from rra.agents.networks.critics import ContinuousQCritic as ContinuousQCritic
+from rra.agents.networks.critics import DiscreteQCritic as DiscreteQCritic
 from rra.agents.networks.modules import Network as Network
 from rra.agents.networks.modules import frozen_copy as frozen_copy
 from rra.agents.networks.modules import polyak_update as polyak_update

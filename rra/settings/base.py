@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rra.settings.checks import advice
-from rra.settings.fields import Rule, rule_for, whole
+from rra.settings.fields import Rule, rule_for, switch, whole
+
+_PLAIN = int, float, str, tuple, type(None)
+_ARGUMENTS = "env", "objective", "seed", "method", "network", "device", "compiled"  # a learner's
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,16 @@ class Settings:
     time_limit: int | None = whole(
         None, "Truncate episodes here, and show the agent the time left."
     )
+
+    use_preset: bool = switch(True, "Start from the environment's preset, if it has one.")
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() | vars(cls).get("__annotations__", {}).keys():
+            is_method = any(callable(getattr(x, name, None)) for x in cls.__bases__)
+            if name in _ARGUMENTS or (
+                is_method and isinstance(vars(cls).get(name), _PLAIN) and name[0] != "_"
+            ):
+                raise TypeError(f"no setting can be called {name!r}: give yours another name")
 
     @classmethod
     def fields(cls) -> dict[str, "dataclasses.Field[Any]"]:
@@ -59,6 +72,3 @@ class Settings:
             if value is not dataclasses.MISSING and not (value is fields[name].default is None):
                 values[name] = cls.rule(name).checked(name, value)
         return cls(**values)
-
-
-_PLAIN = int, float, str, tuple, type(None)

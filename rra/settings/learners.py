@@ -21,7 +21,7 @@ class DeepSettings(Settings):
     learning_rate: float = real(
         1e-3, "The optimiser's, or the table's step size.", schedulable=True
     )
-    anneal: bool = switch(True, "Lower the learning rate linearly to 0 over the training.")
+    anneal: bool = switch(True, "Lower the learning rate linearly, to 2%, over the training.")
     optimizer: Any = optimizer_class("A class of torch.optim, in place of rra's compiled Adam.")
     optimizer_kwargs: dict[str, Any] = keywords("More arguments for that class.")
     warm_up: float = real(
@@ -104,7 +104,7 @@ class EpsilonGreedy:
     exploration_final_eps: float = real(0.05, "That share, at last.", high=1)
     exploration_fraction: float = real(0.3, "The share of training over which it falls.", high=1)
 
-    def epsilon(self, steps: int, total: int) -> float:
+    def exploration_rate(self, steps: int, total: int) -> float:
         """Returns the share of random actions after `steps` of a `total`."""
         fallen = min(steps / max(self.exploration_fraction * total, 1), 1)
         return self.exploration_initial_eps + fallen * (

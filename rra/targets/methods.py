@@ -48,7 +48,7 @@ class Method(ABC):
         self._time_limit, self._on_policy = time_limit, on_policy
 
     @property
-    def width(self) -> int:
+    def n_values(self) -> int:
         """K, the number of values that a critic predicts."""
         return len(self.discounts)
 
@@ -179,8 +179,8 @@ class EpisodeMethod(Method):
         self.tracker = Tracker(objective, n_envs, time_limit, on_policy)
         channels = self.tracker.channels
         self.names, self.discounts = channels.names, channels.discounts.tolist()
-        self._empty, self._fading = [0.0] * self.width, channels.fading.tolist()
-        self._weights = torch.ones(self.width, dtype=torch.float64, device="cpu")
+        self._empty, self._fading = [0.0] * self.n_values, channels.fading.tolist()
+        self._weights = torch.ones(self.n_values, dtype=torch.float64, device="cpu")
         self._annealed_discount = 1.0  # which stands in for a discount of 1 during the warm-up
         self._pessimism = long_episodes.pessimism_for_averages(
             time_limit if channels.averaged else None

@@ -431,7 +431,7 @@ def test_a_policy_can_be_pickled_in_mid_episode_without_its_training(name):
 )
 def test_a_policy_sees_the_features_that_training_does(text):
     agent, rewards = rra.PPO(Walk, text), np.random.default_rng(0).normal(size=(6, 1))
-    tracker, features = rra.Tracker(text, 1, agent.env_source.time_limit), agent.features
+    tracker, features = rra.Tracker(text, 1, agent.env_source.time_limit), agent.policy_features
     carried, never = features.initial(1), np.zeros(1, bool)
     for reward in rewards:
         carried, states = map(np.copy, features.step(carried, np.zeros((1, 0), "f"), reward, never))

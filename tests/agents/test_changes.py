@@ -87,7 +87,7 @@ def test_a_replaced_layer_reaches_the_target_and_is_asked_for_on_loading(tmp_pat
 
     modify(agent := quick("DQN", "CartPole-v1", "dsum(0.9)").learn(64))
     agent.learn(32).save(tmp_path)
-    assert repr(agent.target) == repr(agent.critic)
+    assert repr(agent.target_critic) == repr(agent.critic)
     with pytest.raises(ValueError, match=r"other layers.*modify="):
         rra.load(tmp_path)
     assert rra.load(tmp_path, modify=modify).evaluate(5).value == agent.evaluate(5).value
@@ -98,9 +98,9 @@ def test_a_patched_class_and_a_transposed_weight_count(monkeypatch):
     weight, before = agent.actor.network.body[2].weight, agent.policy()(np.ones(3))
     weight.data = weight.data.T
     assert agent.policy()(np.ones(3)) != before
-    errors, calls = Critic.errors, []
+    errors, calls = Critic.normalized_errors, []
     patch = functools.wraps(errors)(lambda *given: (calls.append(None), errors(*given))[1])
-    monkeypatch.setattr(Critic, "errors", patch)
+    monkeypatch.setattr(Critic, "normalized_errors", patch)
     assert len(agent.learn(64) and calls) == agent.settings.n_epochs
 
 

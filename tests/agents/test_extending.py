@@ -1,8 +1,11 @@
 """A subclass with its own loss, state and settings, as in examples/."""
 
 import collections
+import copy
+import dataclasses
 import json
 import pickle
+import random
 import shutil
 import sys
 import warnings
@@ -12,6 +15,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers.utils import RunningMeanStd
 from torch import nn
 
 import rra
@@ -189,3 +193,160 @@ def test_a_run_asks_for_its_subclass_again(lab):
         main(resume := ["resume", "run", "--steps", "64"])
     main([*resume, "--learner", "penalty:KLPenaltyPPO"])
     assert last_beta(Path("run")) == 4
+
+
+class RandomTwin(rra.TD3):
+    def targets(self, batch, noise):
+        twins = self.target_critic(batch.next_states, self.act(batch.next_states))
+        return self.bellman_targets(batch, twins[int(self.random.integers(2))])
+
+
+class Counting(rra.PPO):
+    calls = 0
+
+    def loss(self, batch):
+        self.calls += 1
+        return super().loss(batch) / self.calls
+
+
+class Phases(rra.PPO):
+    def train(self, rollout):
+        for self.weight in (1.0, -0.5):
+            super().train(rollout)
+
+    def loss(self, batch):
+        return self.weight * super().loss(batch)
+
+
+class Meddling(rra.PPO):
+    def train(self, rollout):
+        for vf_coef in (0.5, 0.0):
+            self.settings = dataclasses.replace(self.settings, vf_coef=vf_coef)
+            self.actor.requires_grad_(not vf_coef)
+            self.optimizer.max_grad_norm *= 0.1
+            super().train(rollout)
+
+
+@pytest.mark.filterwarnings("ignore::rra_kernels.fallback.UncompiledWarning")
+@pytest.mark.parametrize("learner", [RandomTwin, Counting, Phases, Meddling])
+def test_python_that_a_replay_would_skip_is_noticed(learner):
+    agents = (small(learner, "rra/Wind-v0", compiled=x).learn(64) for x in (True, False))
+    torch.testing.assert_close(*(x.networks.state_dict() for x in agents), rtol=0, atol=1e-4)
+
+
+class OwnRates(rra.A2C):
+    class Settings(rra.A2C.Settings):
+        other_rate = 0.1
+
+    def setup(self):
+        super().setup()
+        self.networks["target"] = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
+        rate = self.settings.other_rate
+        self.other = self.make_optimizer(self.networks["target"], "other", learning_rate=rate)
+
+    def train(self, rollout):
+        self.optimizer.learning_rate /= 2
+        self.other.minimize(lambda: self.networks["target"](torch.randn(4, 3)).square().mean())
+        super().train(rollout)
+
+
+def test_own_learning_rates_are_kept_scheduled_and_saved(tmp_path):
+    small(OwnRates, other_rate=[0.1, 0]).learn(32, lambda now: now.steps < 16).save(tmp_path)
+    agent = rra.load(tmp_path, learner=OwnRates).learn(16)
+    rates = agent.optimizer.learning_rate, agent.other.learning_rate
+    assert rates == pytest.approx([0.01 / 4 / 2**4, 0.1 / 4])
+    assert agent.networks["target"][1].num_batches_tracked == 4
+
+
+def test_counts_generators_batches_and_running_statistics_are_saved(tmp_path):
+    class Hoarding(rra.A2C):
+        def setup(self):
+            super().setup()
+            self.counts = collections.defaultdict(collections.Counter)
+            self.seen, self.batches, self.moments = set(), [], RunningMeanStd()
+            self.generators = np.random.RandomState(0), random.Random(0), torch.Generator()
+
+        def train(self, rollout):
+            states = rollout.batch.states.numpy()
+            self.counts[states[0].tobytes()][np.int64(self.steps), *states[1, :2]] += 1
+            self.seen.add(states[2].tobytes())
+            self.batches.append(copy.deepcopy(rollout.batch))
+            self.moments.update(states[:, 0])
+            self.draws()
+
+        def draws(self):
+            *plain, last = self.generators
+            return [*(x.random() for x in plain), torch.rand(1, generator=last).item()]
+
+    (agent := small(Hoarding).learn(24)).save(tmp_path)
+    loaded = rra.load(tmp_path, learner=Hoarding)
+    assert (loaded.counts, loaded.seen, loaded.draws()) == (agent.counts, agent.seen, agent.draws())
+    assert {type(x) for x in loaded.counts.values()} == {collections.Counter}
+    assert vars(loaded.moments) == vars(agent.moments)
+    torch.testing.assert_close(*([list(y) for y in x.batches] for x in (loaded, agent)))
+
+
+def test_a_new_algorithm_needs_only_public_names():
+    class MonteCarloBandit(rra.OffPolicyAgent):
+        def setup(self):
+            self.networks["q"] = rra.DiscreteQCritic(self.architecture, self.state_size, 2, 1)
+            self.optimizer = self.make_optimizer(self.networks)
+
+        def act(self, states):
+            return self.networks["q"](states)[..., 0].argmax(1, keepdim=True)
+
+        def explore(self, raw_states):
+            return self.random.integers(2, size=(len(raw_states), 1))
+
+        def train(self, batch):
+            q, targets = self.networks["q"], self.bellman_targets(batch, torch.zeros(256, 1))
+            q.update_scale(targets)
+            self.optimizer.minimize(
+                lambda: (q(batch.states, batch.actions) - targets).square().mean()
+            )
+
+    env = gymnasium.make("rra/Tabular-v0", P=[[[(1.0, 0, x, True)] for x in (1.0, 2.0)]])
+    agent = MonteCarloBandit(env, "dsum(0.9)", net_arch=[], learning_starts=20, learning_rate=0.1)
+    assert agent.learn(60).evaluate(1).value == 2
+
+
+def test_an_intrinsic_reward_reaches_the_targets():
+    def shape_signals(self, signals, *_):
+        return 0 * signals + 3
+
+    shaped = type("Shaped", (rra.A2C,), {"shape_signals": shape_signals})
+    assert (small(shaped, objective="dsum(0)").learn(8)._rollout.batch.targets == 3).all()
+
+
+def after_setup(name, value):
+    return {"setup": lambda self: (rra.DQN.setup(self), setattr(self, name, value))}
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"setup": lambda self: self.critic}, r"super\(\).setup\(\)"),
+        (after_setup("policy", nn.Linear(1, 1)), "its own 'policy'"),
+        (after_setup("method", "mine"), "its own 'method'"),
+        (after_setup("n_updates", 0), "n_updates"),
+        ({"loss": lambda self, *_: torch.tensor(1.0)}, "no gradient"),
+        ({"train": lambda self, _: self.optimizer.minimize(torch.ones(()))}, "takes the function"),
+        (
+            {
+                "update": rra.captured(
+                    lambda self, x: self.optimizer.minimize(self.critic, x.states)
+                )
+            },
+            "update_scale",
+        ),
+    ],
+)
+def test_mistakes_are_named(members, message):
+    with pytest.raises((ValueError, TypeError, AttributeError), match=message):
+        small(type("Mine", (rra.DQN,), members)).learn(48)
+
+
+@pytest.mark.parametrize("name", ["seed", "rule"])
+def test_a_setting_cannot_take_a_name_in_use(name):
+    with pytest.raises(TypeError, match="another name"):
+        type("Settings", (rra.PPO.Settings,), {name: 1})

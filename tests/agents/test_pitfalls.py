@@ -35,7 +35,9 @@ def predicted(agent, state):
     inputs = [agent.normalizer(torch.from_numpy(states))]
     if isinstance(agent, rra.TD3 | rra.SAC) and not agent.env_source.actions.discrete:
         inputs.append(torch.from_numpy(agent.deterministic_actions(states)))
-    return agent.critic(*inputs).detach().flatten(0, -2).mean(dim=0)[: agent.method.width].numpy()
+    return (
+        agent.critic(*inputs).detach().flatten(0, -2).mean(dim=0)[: agent.method.n_values].numpy()
+    )
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -255,7 +257,7 @@ def test_epsilon_falls_in_a_line(name):
         exploration_fraction=1,
         exploration_final_eps=0.1,
     )
-    assert agent.settings.epsilon(500, 1000) == pytest.approx(0.55)
+    assert agent.settings.exploration_rate(500, 1000) == pytest.approx(0.55)
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -120,7 +120,14 @@ def test_any_optimiser_resumes_exactly(name, settings, tmp_path):
 DEPARTURES = {
     "QLearning": ["untried_first", "directed_exploration", "shortest_ties"],
     "DQN": ["double_q", "cut_traces", "normalize_targets"],
-    "PPO": ["anneal", "anneal_std", "normalize_advantage", "normalize_observations", "ortho_init"],
+    "PPO": [
+        "use_preset",
+        "anneal",
+        "anneal_std",
+        "normalize_advantage",
+        "normalize_observations",
+        "ortho_init",
+    ],
     "TD3": ["normalize_actor_loss", "saturation_penalty"],
     "SAC": ["normalize_actor_loss"],
 }
@@ -145,7 +152,9 @@ def test_with_its_departures_off_td3s_losses_are_the_papers():
         return torch.stack([twin(torch.cat([states, actions], 1)) for twin in critic.twins])
 
     smoothed = agent.target_actor(batch.next_states).tanh() + (0.1 * noise).clamp(-0.5, 0.5)
-    y = batch.signals[0] + 0.9 * q(agent.target, batch.next_states, smoothed.clamp(-1, 1)).amin(0)
+    y = batch.signals[0] + 0.9 * q(
+        agent.target_critic, batch.next_states, smoothed.clamp(-1, 1)
+    ).amin(0)
     critic_loss = (q(agent.critic, batch.states, batch.actions) - y).square().mean()
     actor_loss = -q(agent.critic, batch.states, agent.actor(batch.states).tanh())[0].mean()
     found = agent.targets(batch, noise), agent.critic_loss(batch, y), agent.actor_loss(batch)

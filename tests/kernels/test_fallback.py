@@ -29,7 +29,7 @@ PRIVATE_PARTS = {
     "TorchDispatchMode": "del torch.utils._python_dispatch.TorchDispatchMode",
     "tree_map_only": "del torch.utils._pytree.tree_map_only",
     "StarArgTuple": "import numba; del numba.types.StarArgTuple",
-    "_renamed_hooks": "import rra.agents.base.recompilation as x; x._HOOKS = ['_renamed_hooks']",
+    "_renamed_hooks": "import rra.agents.base.module_changes as x; x._HOOKS = ['_renamed_hooks']",
 }
 
 

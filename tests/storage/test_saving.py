@@ -56,6 +56,7 @@ def test_format_2_opens_and_trains_on_as_its_release_did(name):
     assert agent.evaluate(1).value == pytest.approx(right["value"], rel=1e-3)
     tensors = agent.learn(agent.steps_left).snapshot().tensors
     for key, size in right["trained_on"].items():
+        key = key.replace("target.", "target_critic.")
         found = tensors["state." + key.replace("table.", "attributes.table.state.")]
         # A rollout with steps that were spent on resets is now padded in another way.
         slack = 0.3 if name in ("A2C", "PPO") else 1e-3
@@ -80,7 +81,7 @@ def test_an_environments_arguments_are_saved(name, arguments, tmp_path):
     agent = rra.PPO(gymnasium.make(name, **arguments), "mean()")
     agent.save(tmp_path)
     loaded = rra.load(tmp_path)
-    assert loaded.env_source.describe() == agent.env_source.describe()
+    assert loaded.env_source.to_dict() == agent.env_source.to_dict()
     assert loaded.evaluate(2).value == agent.evaluate(2).value
 
 
@@ -234,7 +235,7 @@ def test_saving_does_not_copy_the_replay(tmp_path):
 def test_an_unbounded_action_of_format_1_means_what_it_did(tmp_path):
     def as_format_1(record):
         record["format"] = 1
-        for name in ("action_scale", "wrappers", "subclass", "limit_is_inferred", "optimized"):
+        for name in ("action_scale", "subclass", "limit_is_inferred"):
             del record[name]
 
     agent = quick("PPO", Script([1.0], gymnasium.spaces.Box(5, np.inf, (1,))), "dsum(0.9)")

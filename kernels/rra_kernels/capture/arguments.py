@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_ARRAYS = np.ndarray, Tensor
+
 
 @dataclass(frozen=True, eq=False)
 class TensorBatch:
@@ -29,7 +31,7 @@ def signature(argument: Any) -> Hashable:
     """Returns what a recording assumes of an argument: another signature needs a new recording."""
     if isinstance(argument, TensorBatch):
         return argument if argument.is_persistent else (type(argument), *map(signature, argument))
-    if isinstance(argument, Tensor | np.ndarray):
+    if isinstance(argument, _ARRAYS):
         return argument.shape, argument.dtype
     return type(argument)  # type: ignore[return-value]
 

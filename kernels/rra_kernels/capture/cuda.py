@@ -11,6 +11,7 @@ import torch
 from rra_kernels.capture.arguments import Input
 from rra_kernels.capture.dispatch import Mode, depends_on_data
 from rra_kernels.capture.escapes import Escapes
+from rra_kernels.capture.recording import current
 from rra_kernels.fallback import warn_uncompiled
 
 _WARM_UP_CALLS = 2  # they compile Triton's kernels and set up cuBLAS, which a capture forbids
@@ -91,8 +92,10 @@ class Graph:
 
     def _warm_up(self, run: Callable[..., Any], stream: Any) -> Any:
         stream.wait_stream(torch.cuda.current_stream())
+        current.probe = self._probe
         try:
             with torch.cuda.stream(stream), Escapes(self._probe.escape), self._probe:
                 return run(*self._values)
         finally:
+            current.probe = None
             torch.cuda.current_stream().wait_stream(stream)

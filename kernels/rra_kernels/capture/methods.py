@@ -1,8 +1,9 @@
 """The `captured` decorator."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -29,6 +30,25 @@ class _Recordings(dict[Hashable, _Program | Runner]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of an object has tensors of its own, and so records again."""
         return _Recordings, ()
+
+
+class Guard(Protocol):
+    """Checks what only its owner knows: whether a recording does what the method would."""
+
+    def before_replay(self, method: Callable[..., Any]) -> None:
+        """May call `forget`."""
+
+    def recording(self) -> AbstractContextManager[None]:
+        """Surrounds a call that is being recorded, and may call `give_up_recording`."""
+
+
+class _GuardedRecordings(_Recordings):
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+    def __getitem__(self, key: Any) -> _Program | Runner:
+        self.guard.before_replay(key[0])
+        return super().__getitem__(key)
 
 
 def captured(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,16 +94,20 @@ def is_captured(function: Any) -> bool:
     return getattr(function, "__code__", None) is captured(is_captured).__code__
 
 
-def forget(owner: Any) -> None:
+def forget(owner: Any, guard: Guard | None = None) -> None:
     """Discards the recordings of an object's captured methods, which then record afresh."""
-    owner._recordings = _Recordings()
+    if isinstance(old := vars(owner).get("_recordings"), _GuardedRecordings):
+        old.clear()  # a guard calls this in the middle of a look-up
+    owner._recordings = _GuardedRecordings(guard) if guard else _Recordings()
 
 
 def _run(method: Callable[..., Any], owner: Any, *tensors: Any) -> Any:
     """Calls the method, whatever modes and default device the caller has set."""
     device, outer, current.owner = getattr(owner, "device", _CPU), current.owner, owner
+    guard = getattr(owner._recordings, "guard", None) if current.recorder or current.probe else None
     try:
         with (
+            guard.recording() if guard else nullcontext(),
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast(device.type, enabled=False),
@@ -143,4 +167,7 @@ def _compiled(run: Run, arguments: Sequence[Any], device: torch.device) -> _Prog
         held if isinstance(given, Tensor | TensorBatch) else held.value.numpy()
         for held, given in zip(inputs, arguments, strict=True)
     ]
+    # A persistent batch is read where it is, so a replay need not visit the trailing ones.
+    while quickest and getattr(arguments[len(quickest) - 1], "is_persistent", False):
+        quickest.pop()
     return _Program(quickest, program_of(recorder), as_results(results))

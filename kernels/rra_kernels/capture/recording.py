@@ -17,11 +17,29 @@ class NotStatic(Exception):
 
 class _Current(threading.local):
     recorder: Any = None
+    probe: Any = None
+    """What watches a call that is to become a CUDA graph."""
     owner: Any = None
     """The object whose captured method is running."""
 
 
 current = _Current()
+
+
+def is_dry_run() -> bool:
+    """Whether operations on tensors are being recorded, and have no effect."""
+    return current.recorder is not None
+
+
+def in_captured_method() -> bool:
+    return current.owner is not None
+
+
+def give_up_recording() -> None:
+    """Says that the running method must not be replayed. It then runs in torch at every call."""
+    if current.recorder:
+        raise NotStatic
+    current.probe.is_static = False
 
 
 def tensor_view(array: NDArray[Any]) -> Tensor:

@@ -19,7 +19,7 @@ class Acting(Protocol):
     """What a policy needs of an agent."""
 
     env_source: EnvSource
-    features: Features
+    policy_features: Features
 
     def deterministic_actions(self, raw_states: Array) -> Array: ...
 
@@ -64,7 +64,7 @@ class Policy:
         agent, count = self._agent, len(observations)
         _require_finite("observation", observations)
         if reward is None:
-            self._carried = agent.features.initial(count)
+            self._carried = agent.policy_features.initial(count)
         elif self._carried is None:
             raise ValueError("an episode's first call must have reward=None")
         rewards = np.zeros(count) if reward is None else np.array(reward, float).ravel()
@@ -76,12 +76,14 @@ class Policy:
         if not (isinstance(reward, float) and math.isfinite(reward)):
             _require_finite("reward", rewards)
         with _lock:
-            if agent.features.size:
+            if agent.policy_features.size:
                 if reward is None or first is not False or count > 1:
                     begins = np.broadcast_to(np.asarray(reward is None or first, bool), count)
                 else:
                     begins = _NO
-                carried, states = agent.features.step(self._carried, observations, rewards, begins)
+                carried, states = agent.policy_features.step(
+                    self._carried, observations, rewards, begins
+                )
                 self._carried[...], observations = carried, states
             return agent.env_source.actions.for_environment(
                 agent.deterministic_actions(observations)

@@ -13,10 +13,11 @@ class A2C(OnPolicyAgent[A2CSettings]):
 
     On each rollout, it takes one gradient step on
 
-        L = -E[log pi(a | s) A] + c1 E[(V(s) - V_target)^2] - c2 E[H(pi(s))]
+        L = -E[log pi(a | s) A] + c1 L_value - c2 E[H(pi(s))]
+        L_value = E[((V(s) - V_target) / scale)^2]
 
-    where c1 and c2 are `vf_coef` and `ent_coef`. The objective enters only through the advantages
-    A and the targets V_target.
+    where c1 and c2 are `vf_coef` and `ent_coef`. The scale follows the targets' under
+    `normalize_targets`. The objective enters only through the advantages A and the targets.
     """
 
     Settings = A2CSettings
@@ -40,7 +41,9 @@ class A2C(OnPolicyAgent[A2CSettings]):
         settings = self.settings
         log_prob, entropy = self.actor.evaluate_actions(batch.states, batch.actions)
         policy_loss = -(log_prob * batch.advantages).mean()
-        value_loss = self.critic.errors(self.critic(batch.states), batch.targets).square().mean()
+        value_loss = (
+            self.critic.normalized_errors(self.critic(batch.states), batch.targets).square().mean()
+        )
 
         self.log("policy_loss", policy_loss)
         self.log("value_loss", value_loss)

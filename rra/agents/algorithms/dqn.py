@@ -21,17 +21,18 @@ class DQN(OffPolicyAgent[DQNSettings]):
         L = E[(Q(s, a) - y)^2],  y = r + gamma Q_target(s', argmax_a' Q(s', a'))
 
     That is for `dsum(gamma)` and one step. In general Q has K values, the argmax is over their
-    `method.score`, and `bellman_targets` gives y for `n_steps` steps.
+    `method.score`, and `bellman_targets` gives y for `n_steps` steps. The error is in units of y's
+    running scale, under `normalize_targets`.
     """
 
     Settings = DQNSettings
-    critic, target = NetworkAttribute[DiscreteQCritic](), NetworkAttribute[DiscreteQCritic]()
-    _acting_network = "critic"
+    critic = NetworkAttribute[DiscreteQCritic]()
+    target_critic = NetworkAttribute[DiscreteQCritic](target_of="critic")
 
     def setup(self) -> None:
-        n_actions, width = self.env_source.actions.count("DQN"), self.method.width
-        self.critic = DiscreteQCritic(self.architecture, self.state_size, n_actions, width)
-        self.target = frozen_copy(self.critic)
+        n_actions, n_values = self.env_source.actions.count("DQN"), self.method.n_values
+        self.critic = DiscreteQCritic(self.architecture, self.state_size, n_actions, n_values)
+        self.target_critic = frozen_copy(self.critic)
         self.optimizer = self.make_optimizer(self.critic, max_grad_norm=self.settings.max_grad_norm)
         self.target_updated_at = 0.0
 
@@ -43,7 +44,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         return self.greedy(self.critic, states)
 
     def explore(self, raw_states: Array) -> Array:
-        epsilon = self.settings.epsilon(self.steps, self.total_steps)
+        epsilon = self.settings.exploration_rate(self.steps, self.total_steps)
         self.log("exploration_rate", epsilon)
         uniform = self.random.random((len(raw_states), 1))
         actions: Array = self.epsilon_greedy(raw_states, uniform, epsilon)
@@ -71,24 +72,24 @@ class DQN(OffPolicyAgent[DQNSettings]):
 
     @captured
     def update_target(self) -> None:
-        polyak_update(self.target, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.tau)
 
     @captured
     def update(self, batch: ReplayBatch) -> None:
         """Takes one gradient step."""
         targets = self.targets(batch)
-        self.critic.update_scale(targets, self.target)
+        self.critic.update_scale(targets, self.target_critic)  # PopArt
         self.optimizer.minimize(self.loss, batch, targets)
 
     def targets(self, batch: ReplayBatch) -> Tensor:
         """Returns y, [N, K]."""
-        chooser = self.critic if self.settings.double_q else self.target
+        chooser = self.critic if self.settings.double_q else self.target_critic
         next_actions = self.greedy(chooser, batch.next_states)
-        return self.bellman_targets(batch, self.target(batch.next_states, next_actions))
+        return self.bellman_targets(batch, self.target_critic(batch.next_states, next_actions))
 
     def loss(self, batch: ReplayBatch, targets: Tensor) -> Tensor:
         """Returns L on a minibatch."""
         q = self.critic(batch.states, batch.actions)
         self.log("mean_q", self.method.score(q, batch.states))
         self.log_explained_variance(q, targets)
-        return self.critic.errors(q, targets).square().mean()
+        return self.critic.normalized_errors(q, targets).square().mean()

@@ -14,10 +14,12 @@ class PPO(OnPolicyAgent[PPOSettings]):
 
     On each rollout, it takes `n_epochs` passes of gradient steps on the paper's equation 9:
 
-        L = -E[min(r A, clip(r, 1 - eps, 1 + eps) A)] + c1 E[(V(s) - V_target)^2] - c2 E[H(pi(s))]
+        L = -E[min(r A, clip(r, 1 - eps, 1 + eps) A)] + c1 L_value - c2 E[H(pi(s))]
+        L_value = E[((V(s) - V_target) / scale)^2]
 
     where r = pi(a | s) / pi_old(a | s), and eps, c1 and c2 are `clip_range`, `vf_coef` and
-    `ent_coef`. The objective enters only through the advantages A and the targets V_target.
+    `ent_coef`. The scale follows the targets' under `normalize_targets`. The objective enters only
+    through the advantages A and the targets, of which there are K a state: 1 for `dsum(gamma)`.
     """
 
     Settings = PPOSettings
@@ -38,7 +40,7 @@ class PPO(OnPolicyAgent[PPOSettings]):
 
     @captured
     def update(self, batch: RolloutBatch) -> None:
-        """Takes one gradient step."""
+        """Takes one gradient step. Gradients are on only while `minimize` calls the loss."""
         self.optimizer.minimize(self.loss, batch)
 
     def loss(self, batch: RolloutBatch) -> Tensor:
@@ -49,7 +51,9 @@ class PPO(OnPolicyAgent[PPOSettings]):
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - eps, 1 + eps)
         policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
-        value_loss = self.critic.errors(self.critic(batch.states), batch.targets).square().mean()
+        value_loss = (
+            self.critic.normalized_errors(self.critic(batch.states), batch.targets).square().mean()
+        )
 
         self.log("policy_gradient_loss", policy_loss)
         self.log("value_loss", value_loss)

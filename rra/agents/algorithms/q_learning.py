@@ -30,7 +30,7 @@ class QLearning(Agent[QLearningSettings]):
         parts = self.env_source.observation_parts
         if not all(part.discrete or "float" not in part.dtype for part in parts):
             raise ValueError("QLearning needs discrete observations: for a Box, use DQN")
-        self.table = QTable(self.env_source.actions.count("QLearning"), self.method.width)
+        self.table = QTable(self.env_source.actions.count("QLearning"), self.method.n_values)
 
     def greedy(self, rows: Array, states: Array) -> Array:
         """Returns the best actions [N] among those tried, in the states at these rows."""
@@ -61,13 +61,13 @@ class QLearning(Agent[QLearningSettings]):
         if settings.untried_first:
             untried = self.table.visits[rows] == 0
             actions = np.where(untried.any(axis=1), untried.argmax(axis=1), actions)
-        epsilon = settings.epsilon(self.steps, self.total_steps)
+        epsilon = settings.exploration_rate(self.steps, self.total_steps)
         self.log("exploration_rate", epsilon)
         is_random = self.random.random(len(rows)) < epsilon
         random = self.env_source.actions.uniform(len(rows), self.random)[:, 0]
         actions = np.where(is_random, random, actions)
         # A running statistic makes the states a deep tree, in which chance seldom finds a new one.
-        if settings.directed_exploration and self.features.size:
+        if settings.directed_exploration and self.policy_features.size:
             distances = self.table.to_untried[rows[3::4]]
             can_reach = distances.min(axis=1) < np.inf
             actions[3::4] = np.where(can_reach, distances.argmin(axis=1), actions[3::4])
@@ -115,11 +115,11 @@ class QLearning(Agent[QLearningSettings]):
             return float(self.settings.learning_rate)
         return 1.0 if is_deterministic else float(visits**-_STEP_SIZE_DECAY)
 
-    def _round(self, collector: Collector, most: int) -> None:
+    def _round(self, collector: Collector, max_steps: int) -> None:
         step = self._step(collector, self.explore(collector.states))
         self.method.update_weights()
         self.table.cached_actions.clear()
-        self.n_updates += 1
+        self._n_updates += 1
         self.train(step)
         self.log("n_states", len(self.table))
         if len(self.table) > MOST_STATES:

@@ -39,24 +39,25 @@ class SAC(OffPolicyAgent[SACSettings]):
         L_alpha  = log(alpha) (E[-log pi(a | s)] - target_entropy)
 
     Each target is from the twin with the lower soft Q. An expectation over the policy is a sum for
-    discrete actions, and one reparameterised draw for continuous ones.
+    discrete actions, and one reparameterised draw for continuous ones. Under `normalize_targets`,
+    each error is in units of its target's running scale.
     """
 
     Settings = SACSettings
     actor, temperature = NetworkAttribute[SoftActor](), NetworkAttribute[Temperature]()
-    critic, target = NetworkAttribute[Critic](), NetworkAttribute[Critic]()
+    critic, target_critic = NetworkAttribute[Critic](), NetworkAttribute[Critic](target_of="critic")
 
     def setup(self) -> None:
-        actions, width = self.env_source.actions, self.method.width + 1
+        actions, n_values = self.env_source.actions, self.method.n_values + 1
         shared = self.architecture, self.state_size
         if actions.discrete:
             self.actor = SoftmaxActor(*shared, actions.count("SAC"))
-            self.critic = DiscreteQCritic(*shared, actions.count("SAC"), width, twins=True)
+            self.critic = DiscreteQCritic(*shared, actions.count("SAC"), n_values, twins=True)
         else:
             actions.require_bounds("SAC")
             self.actor = SquashedGaussianActor(*shared, actions.size)
-            self.critic = ContinuousQCritic(*shared, actions.size, width)
-        self.target = frozen_copy(self.critic)
+            self.critic = ContinuousQCritic(*shared, actions.size, n_values)
+        self.target_critic = frozen_copy(self.critic)
         self.temperature = Temperature(unit=0.0 if self.settings.normalize_actor_loss else 1.0)
         self.actor_optimizer = self.make_optimizer(self.actor, "actor")
         self.critic_optimizer = self.make_optimizer(self.critic, "critic")
@@ -92,13 +93,13 @@ class SAC(OffPolicyAgent[SACSettings]):
         alpha = self.temperature() if fixed is None else fixed
         self.log("ent_coef", alpha)
         targets = self.targets(batch, next_noise, alpha)
-        self.critic.update_scale(targets, self.target)
+        self.critic.update_scale(targets, self.target_critic)  # PopArt
         self.temperature.set_unit(self.method.score(targets[:, :-1], batch.states))
         self.critic_optimizer.minimize(self.critic_loss, batch, targets)
         self.actor_optimizer.minimize(self.actor_loss, batch, noise, alpha)
         if fixed is None:
             self.temperature_optimizer.minimize(self.temperature_loss)
-        polyak_update(self.target, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.tau)
 
     def soft_q(self, values: Tensor, states: Tensor, alpha: Tensor | float) -> Tensor:
         """Returns Q + alpha H, [2, N, M], from the twins' values [2, N, M, K + 1] of M actions."""
@@ -107,7 +108,7 @@ class SAC(OffPolicyAgent[SACSettings]):
     def targets(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor | float) -> Tensor:
         """Returns y_Q and then y_H, [N, K + 1]."""
         policy = self.actor.action_set(batch.next_states, noise)
-        twins = policy.values(self.target, batch.next_states)
+        twins = policy.values(self.target_critic, batch.next_states)
         lower = self.method.clipped_double_q(twins, self.soft_q(twins, batch.next_states, alpha))
         next_q = policy.expectation(lower[..., :-1])
         next_h = policy.expectation(lower[..., -1] - policy.log_prob)
@@ -124,7 +125,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         twins = self.critic(batch.states, batch.actions)
         self.log("mean_q", self.method.score(twins[0, :, :-1], batch.states))
         self.log_explained_variance(twins[0, :, :-1], targets[:, :-1])
-        return self.critic.errors(twins, targets).square().mean()
+        return self.critic.normalized_errors(twins, targets).square().mean()
 
     def actor_loss(self, batch: ReplayBatch, noise: Tensor, alpha: Tensor | float) -> Tensor:
         """Returns L_actor. Under `normalize_actor_loss`, it is in the temperature's unit."""

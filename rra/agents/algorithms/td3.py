@@ -24,25 +24,27 @@ class TD3(OffPolicyAgent[TD3Settings]):
 
         a'       = pi_target(s') + clip(sigma N(0, 1), -c, c)
         y        = r + gamma min_i Q_target_i(s', a')
-        L_critic = E[(Q_i(s, a) - y)^2]
+        L_critic = E[((Q_i(s, a) - y) / scale)^2]
         L_actor  = -E[Q_1(s, pi(s))]
 
-    where sigma and c are `target_policy_noise` and `target_noise_clip`. That is for `dsum(gamma)`.
-    In general Q has K values, which `method.score` makes one number, and `bellman_targets` gives y.
+    where sigma and c are `target_policy_noise` and `target_noise_clip`, and the scale follows y's
+    under `normalize_targets`. That is for `dsum(gamma)`. For another objective, Q has K values,
+    `method.score` makes them one number, and `bellman_targets` gives y.
     """
 
     Settings = TD3Settings
-    actor, target_actor = NetworkAttribute[Network](), NetworkAttribute[Network]()
-    critic, target = NetworkAttribute[ContinuousQCritic](), NetworkAttribute[ContinuousQCritic]()
+    actor, critic = NetworkAttribute[Network](), NetworkAttribute[ContinuousQCritic]()
+    target_actor = NetworkAttribute[Network](target_of="actor")
+    target_critic = NetworkAttribute[ContinuousQCritic](target_of="critic")
 
     def setup(self) -> None:
-        actions, width = self.env_source.actions, self.method.width
+        actions, n_values = self.env_source.actions, self.method.n_values
         if actions.discrete:
             raise ValueError("TD3 needs a Box action space: for this one, use PPO, A2C, DQN or SAC")
         actions.require_bounds("TD3")
         self.actor = Network(self.architecture, self.state_size, actions.size)
-        self.critic = ContinuousQCritic(self.architecture, self.state_size, actions.size, width)
-        self.target_actor, self.target = frozen_copy(self.actor), frozen_copy(self.critic)
+        self.critic = ContinuousQCritic(self.architecture, self.state_size, actions.size, n_values)
+        self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
         self.actor_optimizer = self.make_optimizer(self.actor, "actor")
         self.critic_optimizer = self.make_optimizer(self.critic, "critic")
 
@@ -70,20 +72,20 @@ class TD3(OffPolicyAgent[TD3Settings]):
     @captured
     def update_critic(self, batch: ReplayBatch, noise: Tensor) -> None:
         targets = self.targets(batch, noise)
-        self.critic.update_scale(targets, self.target)
+        self.critic.update_scale(targets, self.target_critic)  # PopArt
         self.critic_optimizer.minimize(self.critic_loss, batch, targets)
 
     @captured
     def update_actor_and_targets(self, batch: ReplayBatch) -> None:
         self.actor_optimizer.minimize(self.actor_loss, batch)
         polyak_update(self.target_actor, self.actor, self.tau)
-        polyak_update(self.target, self.critic, self.tau)
+        polyak_update(self.target_critic, self.critic, self.tau)
 
     def targets(self, batch: ReplayBatch, noise: Tensor) -> Tensor:
         """Returns y, [N, K], by target policy smoothing and clipped double Q-learning."""
         sigma, c = self.settings.target_policy_noise, self.settings.target_noise_clip
         next_actions = self.target_actor(batch.next_states).tanh() + (sigma * noise).clamp(-c, c)
-        twins = self.target(batch.next_states, next_actions.clamp(-1, 1))  # [2, N, K]
+        twins = self.target_critic(batch.next_states, next_actions.clamp(-1, 1))  # [2, N, K]
         scores = self.method.score(twins, batch.next_states)
         return self.bellman_targets(batch, self.method.clipped_double_q(twins, scores))
 
@@ -92,10 +94,13 @@ class TD3(OffPolicyAgent[TD3Settings]):
         twins = self.critic(batch.states, batch.actions)
         self.log("mean_q", self.method.score(twins[0], batch.states))
         self.log_explained_variance(twins[0], targets)
-        return self.critic.errors(twins, targets).square().mean()
+        return self.critic.normalized_errors(twins, targets).square().mean()
 
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
-        """Returns L_actor, with the changes of `normalize_actor_loss` and `saturation_penalty`."""
+        """Returns L_actor / (std(Q) + 0.01 |E[Q]|) + saturation_penalty E[relu(|actor(s)| - 3)^2].
+
+        Under `normalize_actor_loss=False` and `saturation_penalty=0`, that is the paper's.
+        """
         unsquashed: Tensor = self.actor(batch.states)
         actions = unsquashed.tanh()
         q = self.method.score(self.critic(batch.states, actions, first_only=True), batch.states)

@@ -5,6 +5,7 @@ import dataclasses
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from inspect import isfunction
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -38,6 +39,8 @@ from rra.storage.nesting import Nest, take_apart
 from rra.targets.features import Features
 from rra.targets.methods import Method, choose_method
 
+_REPLACEABLE = "normalizer", "architecture"  # by a subclass's `setup`
+
 S = TypeVar("S", bound=Settings)
 E = TypeVar("E")
 
@@ -63,14 +66,13 @@ class Agent(ABC, Generic[S]):
     Settings: ClassVar[type[Settings]]
     on_policy: ClassVar[bool] = False
 
-    # An attribute that no base class declares is the learner's own, and is saved with it.
     seed: int
     objective: Aggregator
     env_source: EnvSource
     """The environment's spaces and time limit, and the means to make more of it."""
     method: Method
     """Gives the objective's Bellman targets, and the score of a critic's values."""
-    features: Features
+    policy_features: Features
     """Computes what a policy sees of an episode so far, beside the observation."""
     random: np.random.Generator
     """The source of all that is random in training."""
@@ -81,8 +83,7 @@ class Agent(ABC, Generic[S]):
     """What `steps` will be when the current call of `learn` ends."""
     progress_remaining = 1.0
     """The share of that call that was left as this round began, from 1 to 0."""
-    n_updates = 0
-    """The calls of `train` so far, the current one included."""
+    _n_updates = 0
     _first_step = 0
     _settings: ScheduledSettings[S]
     _diagnostics: Diagnostics
@@ -113,7 +114,7 @@ class Agent(ABC, Generic[S]):
         self.method = choose_method(
             method, self.objective, source.time_limit, self.settings.n_envs, self.on_policy
         )
-        self.features = Features(self.method.tracker)
+        self.policy_features = Features(self.method.tracker)
         self.random = np.random.default_rng([self.seed, TRAINING])
         self._diagnostics, self._saves = Diagnostics(self.device), set()
         self._set_up()
@@ -126,12 +127,19 @@ class Agent(ABC, Generic[S]):
                 f"n_envs must be {size}, not {given['n_envs']}: that is how many environments were "
                 "given, and they cannot be copied. Pass a function that makes one"
             )
-        preset = PRESETS.get((self.algorithm(), str(self.env_source.id)), {})
+        uses_preset = self.Settings.of(given, type(self).__name__).use_preset
+        preset = PRESETS.get((self.algorithm(), str(self.env_source.id)), {}) if uses_preset else {}
         preset = {k: x for k, x in preset.items() if k not in self.Settings.set_by_subclass()}
         return self.Settings.of(preset | given, type(self).__name__)
 
     def _set_up(self) -> None:
+        before = dict(vars(self))
         self.setup()
+        for name, value in vars(self).items():
+            is_replaced = before.get(name, value) is not value and name not in _REPLACEABLE
+            is_hiding = name not in before and hasattr(type(self), name) and self._is_reserved(name)
+            if (is_replaced and self._is_reserved(name)) or (is_hiding and not isfunction(value)):
+                raise TypeError(f"an agent has its own {name!r}: give yours another name")
 
     @classmethod
     def algorithm(cls) -> str:
@@ -158,8 +166,8 @@ class Agent(ABC, Generic[S]):
         """Returns the policy's actions [N, size], which the next call may overwrite."""
 
     @abstractmethod
-    def _round(self, collector: Collector, most: int) -> None:
-        """Takes from 1 to `most` steps in each environment, and learns from them."""
+    def _round(self, collector: Collector, max_steps: int) -> None:
+        """Takes from 1 to `max_steps` steps in each environment, and learns from them."""
 
     def log(self, name: str, value: Tensor | ArrayLike) -> None:
         """Adds a number, or the mean of a tensor, to the diagnostics. Compiled code may call it."""
@@ -171,6 +179,11 @@ class Agent(ABC, Generic[S]):
         return self._diagnostics.state_dict()
 
     # Training.
+
+    @property
+    def n_updates(self) -> int:
+        """The calls of `train` so far, the current one included."""
+        return self._n_updates
 
     @property
     def steps_left(self) -> int:
@@ -218,13 +231,13 @@ class Agent(ABC, Generic[S]):
                 raise TrainingError(
                     f"training diverged at step {self.steps}: {error}. Try a lower learning_rate"
                 ) from None
-            self._diagnostics.log("n_updates", self.n_updates)
+            self._diagnostics.log("n_updates", self._n_updates)
             if only_one:
                 break
         self._collector = collector
 
-    def _run_round(self, collector: Collector, most: int) -> None:
-        self._round(collector, most)
+    def _run_round(self, collector: Collector, max_steps: int) -> None:
+        self._round(collector, max_steps)
 
     def _step(self, collector: Collector, actions: Array) -> Transition:
         transition = collector.step(actions)
@@ -320,7 +333,7 @@ class Agent(ABC, Generic[S]):
 
     def load_state_dict(self, state: Nest) -> None:
         """Takes on the `state_dict` of an agent that was built as this one was."""
-        self.steps, self.n_updates = state["steps"], state["n_updates"]
+        self.steps, self._n_updates = state["steps"], state["n_updates"]
         self.random.bit_generator.state = state["random"]
         self.method.load_state_dict(state["method"])
         self.env_source.load_wrapper_state(wrapper_state.deserialize(state["wrappers"]))
@@ -331,9 +344,13 @@ class Agent(ABC, Generic[S]):
         self._collector, self._collector_state = None, copy.deepcopy(training["collector"])
 
     def _own_attributes(self) -> dict[str, Any]:
-        bases = (x for x in type(self).__mro__ if x.__module__.startswith(__package__))
-        declared = {name for x in bases for name in (*vars(x), *x.__annotations__)}
-        return {name: x for name, x in vars(self).items() if name not in declared}
+        return {name: x for name, x in vars(self).items() if not self._is_reserved(name)}
+
+    @classmethod
+    def _is_reserved(cls, name: str) -> bool:
+        """Whether a base class declares it. Any other attribute is the algorithm's own."""
+        bases = (x for x in cls.__mro__ if x.__module__.startswith(__package__))
+        return any(name in vars(x) or name in x.__annotations__ for x in bases)
 
     def description(self) -> dict[str, Any]:
         """Returns what it takes to build this agent again, for JSON."""

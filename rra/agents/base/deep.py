@@ -2,8 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from rra.agents.base.agent import Agent
 from rra.agents.base.diagnostics import explained_variance
+from rra.agents.base.own_methods import is_ours
 from rra.agents.base.recompilation import RecompilationGuard
 from rra.agents.base.torch_defaults import float32_on_cpu, seeded, usable_device
 from rra.agents.networks.modules import Architecture, Body, Network, frozen_copy, mlp
@@ -26,12 +26,13 @@ from rra.algebra import Aggregator
 from rra.settings.learners import DeepSettings
 from rra.storage.nesting import Nest
 from rra.targets.channels import Scaling
-from rra_kernels.capture import captured, forget
+from rra_kernels.capture import captured
 
 _LARGEST_BATCH = 1024
 _LOWEST_ANNEALING = 0.02  # of the learning rate
 _NEAR_A_BOUND = 0.01  # of half an action's range
-_ONLINE_NETWORKS = {"target": "critic", "target_actor": "actor"}  # of the target networks
+# These draw nothing, and are the same in training and in evaluation.
+_PLAIN_LAYERS = {nn.Linear, nn.Tanh, nn.ReLU, nn.Sequential, nn.ModuleList, nn.ModuleDict}
 MODIFY_ADVICE = ": if layers were replaced, do so again in a function, as rra.load(..., modify=...)"
 
 S = TypeVar("S", bound=DeepSettings)
@@ -39,13 +40,23 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class NetworkAttribute(Generic[M]):
-    """An agent's attribute for the entry of that name in its `networks`: the two never differ."""
+    """An agent's attribute for the entry of that name in its `networks`: the two never differ.
+
+    A target network names its online network, whose layers it takes on if a user replaces them.
+    """
+
+    def __init__(self, target_of: str | None = None) -> None:
+        self.target_of = target_of
 
     def __set_name__(self, _: type, name: str) -> None:
         self._key = name
 
     def __get__(self, agent: Any, _: type) -> M:
-        return self if agent is None else agent.networks[self._key]  # type: ignore[return-value]
+        try:
+            return self if agent is None else agent.networks[self._key]  # type: ignore[return-value]
+        except KeyError:
+            advice = "does your `setup` call super().setup() first?"
+            raise AttributeError(f"the agent has no {self._key} yet: {advice}") from None
 
     def __set__(self, agent: Any, network: M) -> None:
         agent.networks[self._key] = network
@@ -65,7 +76,6 @@ class DeepAgent(Agent[S]):
 
     activation: ClassVar[type[nn.Module]]
     """Of the hidden layers in `net_arch`."""
-    _acting_network: ClassVar[str] = "actor"
     _compiled_by_default: ClassVar[bool | None] = None
 
     networks: nn.ModuleDict
@@ -130,9 +140,9 @@ class DeepAgent(Agent[S]):
             body, self._own_network = self._own_network, True
         self.architecture = Architecture(body, settings.ortho_init, settings.normalize_targets)
         with seeded(int(self.random.integers(2**63)), self.device), float32_on_cpu():
-            self.setup()
+            super()._set_up()
         self.networks.to(self.device).eval()
-        self._layers, self._has_own_layers = list(self.networks.modules()), bool(self._own_network)
+        self._layers = list(self.networks.modules())
 
     @property
     def state_size(self) -> int:
@@ -144,14 +154,15 @@ class DeepAgent(Agent[S]):
         module: nn.Module,
         name: str = "",
         max_grad_norm: float = math.inf,
-        learning_rate: float | None = None,
+        learning_rate: float | Tensor | None = None,
     ) -> Optimizer:
         """Returns an optimiser of the kind that the settings ask for. Keep it in an attribute.
 
-        It logs `<name>_loss` and `<name>_grad_norm`. Its rate follows the settings, unless given.
+        It logs `<name>_loss` and `<name>_grad_norm`. Its rate is the setting `learning_rate`, with
+        its annealing, unless you give a number or a scheduled setting of your own.
         """
-        rate = self._learning_rate
-        rate = rate if learning_rate is None else torch.full_like(rate, learning_rate)
+        rate = self._learning_rate if learning_rate is None else learning_rate
+        rate = rate if isinstance(rate, Tensor) else torch.full_like(self._learning_rate, rate)
         arguments = name, module.to(self.device), rate, max_grad_norm, self._diagnostics.log
         kind, keywords = self.settings.optimizer, self.settings.optimizer_kwargs
         optimizer: Optimizer
@@ -188,7 +199,7 @@ class DeepAgent(Agent[S]):
 
     # Training.
 
-    def _run_round(self, collector: Collector, most: int) -> None:
+    def _run_round(self, collector: Collector, max_steps: int) -> None:
         anneals = self.settings.anneal and "learning_rate" not in self._settings.schedules
         factor = max(self.progress_remaining, _LOWEST_ANNEALING) if anneals else 1.0
         rate = self._settings.value("learning_rate") * factor
@@ -198,28 +209,27 @@ class DeepAgent(Agent[S]):
             self._notice_changes()
         if self._guard.has_own_methods or self._has_own_layers:  # which may draw from torch
             with seeded(hash((self.seed, self.steps)), self.device):
-                self._round(collector, most)
+                self._round(collector, max_steps)
         else:
-            self._round(collector, most)
+            self._round(collector, max_steps)
 
-    @contextmanager
-    def _updating(self) -> Iterator[None]:
-        """Surrounds a round's updates, and raises `Diverged` after one that was not finite."""
+    def _run_updates(self, updates: Callable[..., None], *arguments: Any) -> None:
+        """Calls the function in training mode, and raises `Diverged` if a step was not finite."""
         if self._has_own_layers:  # such as dropout or batch norm. Ours need not pay for the switch
             self.networks.train()
         try:
-            yield
+            updates(*arguments)
         finally:
             if self._has_own_layers:
                 self.networks.eval()
         for each in self._optimizers:
             each.check()
 
-    def _warm_up(self) -> None:
+    def _ease_objective(self) -> None:
         """Tells the method how much of the warm-up is left, from 1 to 0."""
         length = self.settings.warm_up * self.total_steps
         if self.method.set_warm_up(1 - (self.steps / length) ** 3 if self.steps < length else 0.0):
-            forget(self)
+            self._guard.discard_recordings(self)
 
     @captured
     def _update_normalizer(self, raw_states: Tensor, valid: Tensor) -> None:
@@ -260,19 +270,18 @@ class DeepAgent(Agent[S]):
         self._adopt_new_layers()
         for optimizer, key in self._optimizers.items():
             optimizer.bind(self.networks[key] if key else optimizer.module)
-        parts = *self._optimizers, self.normalizer, self.method
-        self._guard.watch(self, self.networks, self._acting_network, parts)
-        forget(self)
+        self._guard.watch(self, self._optimizers)
 
     def _adopt_new_layers(self) -> None:
         """Gives a new layer the networks' mode, and a target network its online one's layers."""
-        for key, online in _ONLINE_NETWORKS.items():
-            if key in self.networks and repr(self.networks[key]) != repr(self.networks[online]):
+        for key, network in list(self.networks.items()):
+            online = getattr(getattr(type(self), key, None), "target_of", None)
+            if online and repr(network) != repr(self.networks[online]):
                 self.networks[key] = frozen_copy(self.networks[online])
         for layer in set(self.networks.modules()) - set(self._layers):
             layer.training = self.networks.training
-            self._has_own_layers |= not isinstance(layer, tuple(map(type, self._layers)))
         self._layers = list(self.networks.modules())
+        self._has_own_layers = not all(type(x) in _PLAIN_LAYERS or is_ours(x) for x in self._layers)
 
     # Saving.
 
@@ -293,9 +302,10 @@ class DeepAgent(Agent[S]):
             ) from None
         self.normalizer.load_state_dict(state["normalizer"])
         super().load_state_dict(state)
-        forget(self)
+        self._guard.discard_recordings(self)
 
     def description(self) -> dict[str, Any]:
+        self._notice_changes()
         classes = {name: type(x) for name, x in self.networks.named_modules()}
         layers = {k: x.__name__ for k, x in classes.items() if x.__module__.startswith("torch.nn.")}
         first = next(x for x in self.networks.modules() if isinstance(x, Network))

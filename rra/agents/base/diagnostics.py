@@ -23,6 +23,9 @@ class Diagnostics:
         self._on_host: dict[str, ArrayLike] = {}
 
     def log(self, name: str, value: Tensor | ArrayLike) -> None:
+        if type(value) is float or type(value) is int:  # a test for a tensor takes longer
+            self._on_host[name] = value
+            return
         if not isinstance(value, Tensor):
             self._on_host[name] = value.copy() if isinstance(value, np.ndarray) else float(value)  # type: ignore[arg-type]
             return

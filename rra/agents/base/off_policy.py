@@ -1,8 +1,9 @@
 """Replay and n-step targets, for the learners that improve on old steps."""
 
 from abc import abstractmethod
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +27,7 @@ class OffPolicyAgent(DeepAgent[S]):
     gives `gradient_steps` batches from that to `train`.
     """
 
+    Settings: ClassVar[type[OffPolicySettings]] = OffPolicySettings
     activation = nn.ReLU
     calibrator: Calibrator | None
     offline_steps = 0.0
@@ -63,21 +65,24 @@ class OffPolicyAgent(DeepAgent[S]):
         usual = 0.005 if max(self.method.discounts) < 1 else 0.05
         return usual if self.settings.tau is None else self.settings.tau
 
-    def _round(self, collector: Collector, most: int) -> None:
+    def _round(self, collector: Collector, max_steps: int) -> None:
         settings, before = self.settings, self.steps
-        for _ in range(min(settings.train_freq, most)):
+        raw_states = np.zeros((settings.train_freq, *collector.states.shape), np.float32)
+        valid = np.zeros(raw_states.shape[:2], bool)
+        for row in range(min(settings.train_freq, max_steps)):
             if self.steps < settings.learning_starts:
                 actions = self.env_source.actions.uniform(collector.size, self.random)
             else:
                 actions = self.explore(collector.states)
             step = self._step(collector, actions)
             self._store(step, collector)
-            self._update_normalizer(step.states, step.valid)
+            raw_states[row], valid[row] = step.states, step.valid
+        self._update_normalizer(raw_states, valid)
         # An agent that was saved without its replay must not train on its first few steps alone.
         enough = min(settings.learning_starts, settings.buffer_size // 2)
         if self.steps >= settings.learning_starts and self._replay and len(self._replay) >= enough:
             count = settings.gradient_steps if settings.gradient_steps >= 0 else self.steps - before
-            self._train_on_replay(count)
+            self._run_updates(self._train_on_replay, count)
             if self.calibrator:
                 self._calibrate_when_due(count / (self.steps - before))
 
@@ -102,16 +107,15 @@ class OffPolicyAgent(DeepAgent[S]):
 
     def _train_on_replay(self, updates: int, offline_steps_each: float = 0) -> None:
         assert self._replay is not None
-        with self._updating():
-            for _ in range(updates):
-                if self.n_updates % _METHOD_UPDATE_INTERVAL == 0:
-                    self.method.update_weights()
-                    self._warm_up()
-                if (windows := self._replay.sample(self.settings.batch_size, self.random)) is None:
-                    break
-                self.n_updates += 1
-                self.offline_steps += offline_steps_each
-                self.train(self._batch_of(*windows))
+        for _ in range(updates):
+            if self._n_updates % _METHOD_UPDATE_INTERVAL == 0:
+                self.method.update_weights()
+                self._ease_objective()
+            if (windows := self._replay.sample(self.settings.batch_size, self.random)) is None:
+                break
+            self._n_updates += 1
+            self.offline_steps += offline_steps_each
+            self.train(self._batch_of(*windows))
 
     @captured
     def _batch_of(self, *windows: Tensor) -> ReplayBatch:
@@ -130,7 +134,8 @@ class OffPolicyAgent(DeepAgent[S]):
         assert isinstance(self._replay, CalibratedReplay)
         due = self.steps >= self.settings.calibration_start * self.total_steps
         if due and not self._replay.is_calibrated and self._replay.calibrate():
-            self._train_on_replay(self.settings.calibration_updates, 1 / (updates_per_step or 1))
+            count, steps_each = self.settings.calibration_updates, 1 / (updates_per_step or 1)
+            self._run_updates(self._train_on_replay, count, steps_each)
 
     def _abandon_episodes(self) -> None:
         if self._replay is not None:

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +18,7 @@ from rra.storage.nesting import Nest
 from rra_kernels.capture import captured
 
 _LOWEST_STD = 0.06  # of the first standard deviation: below this, small steps of the mean are leaps
+_MAX_PADDED_STEPS = 16_384  # up to here, padding a short rollout is quicker than compiling for it
 
 S = TypeVar("S", bound=OnPolicySettings)
 
@@ -26,6 +28,7 @@ class OnPolicyAgent(DeepAgent[S]):
     GAE(lambda) (arXiv 1506.02438), and gives the rollout to `train`.
     """
 
+    Settings: ClassVar[type[OnPolicySettings]] = OnPolicySettings
     on_policy, activation = True, nn.Tanh
     actor, critic = NetworkAttribute[Actor](), NetworkAttribute[ValueCritic]()
     _collected: Transition | None = None  # [n_steps, n_envs, ...], raw and on the CPU
@@ -42,7 +45,7 @@ class OnPolicyAgent(DeepAgent[S]):
             raise ValueError("mirror_noise needs continuous actions")
         else:
             self.actor = CategoricalActor(self.architecture, self.state_size, actions.part.counts)
-        self.critic = ValueCritic(self.architecture, self.state_size, self.method.width)
+        self.critic = ValueCritic(self.architecture, self.state_size, self.method.n_values)
 
     def act(self, states: Tensor) -> Tensor:
         return self.actor.mode(states)
@@ -51,24 +54,29 @@ class OnPolicyAgent(DeepAgent[S]):
     def train(self, rollout: Rollout) -> None:
         """Improves the actor and the critic on the latest rollout."""
 
-    def _round(self, collector: Collector, most: int) -> None:
-        is_first, length = not self.steps, min(self.settings.n_steps, most)
+    def shape_signals(
+        self, signals: Tensor, states: Tensor, actions: Tensor, next_states: Tensor
+    ) -> Tensor:
+        """Returns the signals [T, B, C] to learn from. Override it to add an intrinsic reward."""
+        return signals
+
+    def _round(self, collector: Collector, max_steps: int) -> None:
+        is_first, length = not self.steps, min(self.settings.n_steps, max_steps)
         self._anneal_std()
-        self._warm_up()
+        self._ease_objective()
         steps = self._collect(collector, length)
         # A new policy hardly depends on its inputs, so their scale may change under it. A trained
         # one must be updated on the inputs that it acted on.
         if is_first:
             self._update_normalizer(steps.states, steps.valid)
         self.method.update_weights()
-        if steps.valid.any():
+        if np.count_nonzero(steps.valid):
             rollout = self._rollout_for(steps.valid.size)
-            self._fill(
+            self._compute_advantages(
                 rollout.batch, float(length), rollout.order(steps.valid, self.random), *steps
             )
-            self.n_updates += 1
-            with self._updating():
-                self.train(rollout)
+            self._n_updates += 1
+            self._run_updates(self.train, rollout)
         if not is_first:
             self._update_normalizer(steps.states, steps.valid)
 
@@ -85,7 +93,9 @@ class OnPolicyAgent(DeepAgent[S]):
                 stored[row] = values
         assert self._collected is not None
         self._collected.valid[length:] = False
-        return Transition._make(x[: Rollout.padded(length, x.shape[:2])] for x in self._collected)
+        if self._collected.valid.size <= _MAX_PADDED_STEPS:
+            return self._collected
+        return Transition._make(x[: 1 << (length - 1).bit_length()] for x in self._collected)
 
     @captured
     def _sample_actions(self, raw_states: Tensor, noise: Tensor) -> Tensor:
@@ -93,20 +103,22 @@ class OnPolicyAgent(DeepAgent[S]):
 
     def _rollout_for(self, size: int) -> Rollout:
         if self._rollout is None or self._rollout.size != size:
-            shapes = self.state_size, self.env_source.actions, self.method.width
+            shapes = self.state_size, self.env_source.actions, self.method.n_values
             self._rollout = Rollout(size, *shapes, self.device)
             self._rollout.compiled = self.method.tracker.compiled
         return self._rollout
 
     @captured
-    def _fill(self, batch: RolloutBatch, length: Tensor, order: Tensor, *steps: Tensor) -> None:
+    def _compute_advantages(
+        self, batch: RolloutBatch, length: Tensor, order: Tensor, *steps: Tensor
+    ) -> None:
         """Computes the advantages and targets of the steps [T, B], and writes them in `order`."""
         raw_states, actions, signals, raw_next_states, terminated, truncated, valid = steps
-        states = self.normalizer(raw_states)
-        values, next_values = self.critic(states), self.critic(self.normalizer(raw_next_states))
+        states, next_states = self.normalizer(raw_states), self.normalizer(raw_next_states)
+        values, next_values = self.critic(states), self.critic(next_states)
         is_last_row = torch.arange(1, len(valid) + 1, device=self.device)[:, None] == length
         advantages, targets = self.method.advantages(
-            signals,
+            self.shape_signals(signals, states, actions, next_states),
             values,
             states,
             next_values=self.method.bootstrap_values(next_values, truncated),
@@ -130,8 +142,8 @@ class OnPolicyAgent(DeepAgent[S]):
             self.log_actions_at_bound(actions)
 
     def _anneal_std(self) -> None:
-        settings = self.settings
-        if isinstance(self.actor, GaussianActor):
+        if not self.env_source.actions.discrete:
+            settings = self.settings
             anneals = settings.anneal if settings.anneal_std is None else settings.anneal_std
             share = max(self.progress_remaining, _LOWEST_STD) if anneals else math.inf
             self._limit_std(settings.log_std_init + math.log(share), self.progress_remaining == 1)

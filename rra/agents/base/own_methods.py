@@ -6,7 +6,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from rra.agents.sources.references import closure_of, globals_of, is_from_library, nested_code
 from rra_kernels.capture import is_captured
@@ -33,16 +33,14 @@ def _home(thing: Any) -> str:
     )
 
 
-def _is_ours(thing: Any) -> bool:
+def is_ours(thing: Any) -> bool:
     return _home(thing).startswith(("rra.", "rra_kernels."))
 
 
 def is_patched(kind: type) -> bool:
     """Whether a function of the user's has been put into one of rra's classes."""
     functions = (_function_in(x) for name, x in vars(kind).items() if name[:2] != "__")
-    return _is_ours(kind) and any(
-        isinstance(x, FunctionType) and not _is_ours(x) for x in functions
-    )
+    return is_ours(kind) and any(isinstance(x, FunctionType) and not is_ours(x) for x in functions)
 
 
 @cache
@@ -57,16 +55,18 @@ class OwnMethods:
         classes = [
             x for x in type(agent).__mro__ if x.__module__ not in ("abc", "typing", "builtins")
         ]
-        ours = {name for each in classes if _is_ours(each) for name in vars(each)}
+        ours = {name for each in classes if is_ours(each) for name in vars(each)}
         own = [
             (name, attribute, function)
             for table in (vars(agent), *map(vars, classes))
             for name, attribute in table.items()
             if name not in _BETWEEN_ROUNDS and not name.startswith("__")
             if not isinstance(attribute, type | nn.Module)
-            if callable(function := _function_in(attribute)) and not _is_ours(function)
+            if callable(function := _function_in(attribute)) and not is_ours(function)
         ]
         self.run_in_training = any(name in ours for name, *_ in own)
+        self.run_between_calls = any(name in _NEVER_RECORDED for name, *_ in own)
+        """Whether the user's Python runs between the captured calls of a round."""
         self.recorded: list[Any] = [
             function
             for name, attribute, function in own
@@ -91,27 +91,33 @@ class OwnMethods:
             yield from (x for name, _, x in own if name in names)
             for value in (*globals_of(function).values(), *closure_of(function).values()):
                 is_helper = isinstance(value, FunctionType) and not is_from_library(value)
-                yield from [value] if is_helper and not _is_ours(value) else []
+                yield from [value] if is_helper and not is_ours(value) else []
 
     def values_read(self, agent: Any) -> list[Any]:
         """Returns the agent's attributes and the variables that the `recorded` functions name."""
         names, own = self._attributes, vars(agent)
         found = [own[name] for name in names if name in own]
-        found += [get(agent) for name, get in self._properties if name in names and _is_ours(get)]  # type: ignore[misc]
+        found += [get(agent) for name, get in self._properties if name in names and is_ours(get)]  # type: ignore[misc]
         for function in self._functions:
             found += [*globals_of(function).values(), *closure_of(function).values()]
-        return list(_flattened(found))
+        return list(flattened(found))
 
 
-def _flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
-    """Yields numbers and text as themselves, and all else by its identity and its parts."""
+def flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
+    """Yields what tells these values from others: text for numbers, and else identity and parts."""
     for value in values:
         if isinstance(value, int | float | str | None):
             yield repr(value)
             continue
-        yield value.tobytes() if isinstance(value, np.ndarray) else id(value)
-        if depth and not isinstance(value, nn.Module | ModuleType | type) and not _is_ours(value):
+        if isinstance(value, np.ndarray | np.generic):
+            yield value.tobytes()
+        elif isinstance(value, Tensor):
+            yield value.data_ptr()  # a recording keeps that memory from being used again
+            continue
+        else:
+            yield len(value) if isinstance(value, list | tuple | dict) else id(value)
+        if depth and not isinstance(value, nn.Module | ModuleType | type) and not is_ours(value):
             parts = (
                 value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
             )
-            yield from _flattened(parts.values() if isinstance(parts, dict) else parts, depth - 1)
+            yield from flattened(parts.values() if isinstance(parts, dict) else parts, depth - 1)

@@ -55,6 +55,7 @@ class ReplayBatch(TensorBatch):
 
     def recursion(self, next_values: Tensor) -> dict[str, Any]:
         """Returns the arguments with which row 0 of a batched function holds the n-step targets."""
+        # A batched function bootstraps wherever it is told of a truncation.
         every_step = next_values.expand(len(self.last), *next_values.shape)
         return {"terminated": self.terminated, "truncated": self.last, "next_values": every_step}
 

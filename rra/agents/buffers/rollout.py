@@ -11,8 +11,6 @@ from torch import Tensor
 from rra.agents.sampling.spaces import ActionSpec, Array
 from rra_kernels.capture import TensorBatch, captured
 
-_MAX_PADDED_STEPS = 16_384  # up to here, padding a short rollout is quicker than compiling for it
-
 
 @dataclass(frozen=True, eq=False)
 class RolloutBatch(TensorBatch):
@@ -36,7 +34,7 @@ class Rollout:
     """The steps that a learner is to train on, on its device."""
 
     def __init__(
-        self, size: int, state_size: int, actions: ActionSpec, width: int, device: torch.device
+        self, size: int, state_size: int, actions: ActionSpec, n_values: int, device: torch.device
     ) -> None:
         def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(size, *shape, dtype=dtype, device=device)
@@ -46,17 +44,11 @@ class Rollout:
             states=empty(state_size),
             actions=empty(actions.size, dtype=torch.int64 if actions.discrete else torch.float32),
             old_log_prob=empty(),
-            old_values=empty(width),
+            old_values=empty(n_values),
             advantages=empty(),
-            targets=empty(width),
+            targets=empty(n_values),
         ).persistent()
         """All the steps. Where there are too few to fill it, some are repeated."""
-
-    @staticmethod
-    def padded(length: int, shape: tuple[int, ...]) -> int:
-        """Returns how many rows of a full rollout's `shape` [T, B] to use for `length` steps."""
-        rows, n_envs = shape
-        return rows if rows * n_envs <= _MAX_PADDED_STEPS else 1 << (length - 1).bit_length()
 
     def order(self, valid: Array, random: np.random.Generator) -> Array:
         """Returns which of the steps [T, B] each row of `batch` is to hold, as flat indices.
@@ -64,11 +56,12 @@ class Rollout:
         Compiled code needs fixed shapes, and blank rows would upset a mean or a batch norm. So the
         `valid` steps come first and are then repeated, in an order that favours none.
         """
-        rows = np.flatnonzero(valid)
+        (rows,) = valid.ravel().nonzero()
         self._count = len(rows)
         if self._count == self.size:
             return rows
-        return np.resize(random.permutation(rows), self.size)
+        random.shuffle(rows)
+        return rows[np.arange(self.size) % self._count]
 
     def minibatches(self, batch_size: int, random: np.random.Generator) -> Iterator[RolloutBatch]:
         """Yields one epoch: every step, shuffled. Each minibatch overwrites the one before.

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.networks.modules import Architecture, Network
+from rra_kernels.capture import in_captured_method
 
 _REMEMBERED_TARGETS = 20_000
 _SMALLEST_SCALE = 1e-30
@@ -29,23 +30,26 @@ class Critic(nn.Module):
     ) -> None:
         """`shape` is that of one state's values, and ends in K."""
         super().__init__()
-        self._shape, self._adapts, width = shape, architecture.normalize_targets, shape[-1]
+        self._shape, self._adapts, n_values = shape, architecture.normalize_targets, shape[-1]
+        self._needs_scale = self._adapts  # until then its values are 0, with no gradient
         outputs = torch.Size(shape).numel()
         self.twins = nn.ModuleList(Network(architecture, inputs, outputs) for _ in range(1 + twins))
-        self.register_buffer("shift", torch.zeros(width))
+        self.register_buffer("shift", torch.zeros(n_values))
         # 0 until a target has shown a size
-        self.register_buffer("scale", torch.full([width], 0.0 if self._adapts else 1.0))
-        self.register_buffer("moments", torch.zeros(2, width, dtype=torch.float64))
-        self.register_buffer("seen", torch.zeros(width, dtype=torch.float64))
+        self.register_buffer("scale", torch.full([n_values], 0.0 if self._adapts else 1.0))
+        self.register_buffer("moments", torch.zeros(2, n_values, dtype=torch.float64))
+        self.register_buffer("seen", torch.zeros(n_values, dtype=torch.float64))
 
     def _values(self, inputs: Tensor, first_only: bool = False) -> Tensor:
+        if self._needs_scale and torch.is_grad_enabled() and in_captured_method():
+            raise ValueError("call the critic's update_scale(targets) before a loss on its values")
         if first_only or len(self.twins) == 1:
             outputs = self.twins[0](inputs)
         else:
             outputs = torch.stack([twin(inputs) for twin in self.twins])
         return torch.addcmul(self.shift, self.scale, torch.unflatten(outputs, -1, self._shape))
 
-    def errors(self, values: Tensor, targets: Tensor) -> Tensor:
+    def normalized_errors(self, values: Tensor, targets: Tensor) -> Tensor:
         """Returns (values - targets) / scale, [..., K]. It is 0 where a target is infinite."""
         errors = (values - targets) / self.scale.clamp(min=_SMALLEST_SCALE)
         return torch.where(targets.isinf(), 0, errors)
@@ -54,6 +58,7 @@ class Critic(nn.Module):
         """Follows the scale of `targets` [N, K], in this critic and its target networks alike."""
         if not self._adapts:
             return
+        self._needs_scale = False
         known = targets.isfinite()
         targets, count = torch.where(known, targets, 0).double(), known.sum(dim=0)
         self.seen.add_(count).clamp_(max=max(_REMEMBERED_TARGETS, len(targets)))
@@ -82,8 +87,8 @@ class Critic(nn.Module):
 class ValueCritic(Critic):
     """V(s)."""
 
-    def __init__(self, architecture: Architecture, state_size: int, width: int) -> None:
-        super().__init__(architecture, state_size, (width,), twins=False)
+    def __init__(self, architecture: Architecture, state_size: int, n_values: int) -> None:
+        super().__init__(architecture, state_size, (n_values,), twins=False)
 
     def forward(self, states: Tensor) -> Tensor:
         """Returns the values [..., K] of states [..., size]."""
@@ -98,10 +103,10 @@ class DiscreteQCritic(Critic):
         architecture: Architecture,
         state_size: int,
         n_actions: int,
-        width: int,
+        n_values: int,
         twins: bool = False,
     ) -> None:
-        super().__init__(architecture, state_size, (n_actions, width), twins)
+        super().__init__(architecture, state_size, (n_actions, n_values), twins)
 
     def forward(self, states: Tensor, actions: Tensor | None = None) -> Tensor:
         """Returns the values [N, K] of the `actions` [N, 1], or else those of all, [N, A, K]."""
@@ -116,9 +121,9 @@ class ContinuousQCritic(Critic):
     """Twins of Q(s, a), which take the action as an input."""
 
     def __init__(
-        self, architecture: Architecture, state_size: int, action_size: int, width: int
+        self, architecture: Architecture, state_size: int, action_size: int, n_values: int
     ) -> None:
-        super().__init__(architecture, state_size + action_size, (width,), twins=True)
+        super().__init__(architecture, state_size + action_size, (n_values,), twins=True)
 
     def forward(self, states: Tensor, actions: Tensor, first_only: bool = False) -> Tensor:
         """Returns both twins' values [2, N, K] of the actions [N, size], or the first's [N, K]."""

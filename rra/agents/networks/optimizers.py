@@ -29,7 +29,7 @@ class Optimizer(ABC):
     Args:
         name: Such as "actor", for the diagnostics `actor_loss` and `actor_grad_norm`. May be empty.
         module: Its parameters that require a gradient are trained.
-        learning_rate: A tensor of one number, which its owner may change in place.
+        base_rate: The learning rate, as a tensor of one number that its owner changes in place.
         max_grad_norm: A longer gradient is scaled down to this.
         log: Takes the diagnostics.
     """
@@ -37,12 +37,24 @@ class Optimizer(ABC):
     _torch_class: str | None = None
 
     def __init__(
-        self, name: str, module: nn.Module, learning_rate: Tensor, max_grad_norm: float, log: Log
+        self, name: str, module: nn.Module, base_rate: Tensor, max_grad_norm: float, log: Log
     ) -> None:
-        self.name, self.learning_rate, self.max_grad_norm = name, learning_rate, max_grad_norm
+        self.name, self.max_grad_norm = name, max_grad_norm
+        self._base_rate, self._rate_factor = base_rate, torch.ones_like(base_rate)
         self._log, self._prefix = log, f"{name}_" if name else ""
-        self._failure = learning_rate.new_zeros(2)  # the loss and norm of a step that was refused
+        self._failure = base_rate.new_zeros(2)  # the loss and norm of a step that was refused
         self.module, self._parameters, self._sizes = module, list[nn.Parameter](), dict[str, int]()
+
+    @property
+    def learning_rate(self) -> float:
+        """The current rate. Setting it scales the later ones too, under annealing or a schedule."""
+        return (self._base_rate * self._rate_factor).item()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        if not (base := self._base_rate.item()):
+            raise ValueError("a learning rate that the settings have at 0 cannot be scaled")
+        self._rate_factor.fill_(rate / base)
 
     @torch.no_grad()
     def minimize(self, loss: Callable[..., Tensor], *arguments: Any) -> None:
@@ -57,14 +69,18 @@ class Optimizer(ABC):
         self, loss: Callable[..., Tensor], arguments: Sequence[Any]
     ) -> tuple[Tensor, Tensor, Tensor] | None:
         """Returns the clipped gradient as one vector, whether it is finite, and the loss."""
+        if isinstance(loss, Tensor):
+            raise TypeError("minimize takes the function that computes a loss, and its arguments")
         with torch.enable_grad():
             value = loss(*arguments)
         if not isinstance(value, Tensor) or value.numel() != 1:
             found = f"of shape {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
             raise ValueError(f"a loss must be a tensor of one number, not {found}")
         self._log(f"{self._prefix}loss", value)
-        if not self._parameters or not value.requires_grad:  # all that it depends on is frozen
+        if not self._parameters:  # all are frozen
             return None
+        if not value.requires_grad:
+            raise ValueError("the loss has no gradient: is it cut off by .item() or .detach()?")
         gradients = torch.autograd.grad(value, self._parameters, materialize_grads=True)
         gradient = torch.cat([each.reshape(-1) for each in gradients])
         norm = gradient.square().sum().sqrt()
@@ -110,10 +126,17 @@ class Optimizer(ABC):
         """Sets up for the bound parameters, with those of the `states` that still fit."""
 
     def state_dict(self) -> Nest:
-        states = self._parameter_states()
-        return {"class": self._torch_class, "trained": list(self._sizes), "states": states}
+        return {
+            "class": self._torch_class,
+            "trained": list(self._sizes),
+            "states": self._parameter_states(),
+            "rate_factor": self._rate_factor.item(),
+            "max_grad_norm": self.max_grad_norm,
+        }
 
     def load_state_dict(self, state: Nest) -> None:
+        self._rate_factor.fill_(state["rate_factor"])
+        self.max_grad_norm = state["max_grad_norm"]
         for name, parameter in self.module.named_parameters():
             parameter.requires_grad_(name in state["trained"])
         self.bind(self.module)
@@ -130,7 +153,9 @@ class Adam(Optimizer):
 
     def _step(self, gradient: Tensor, finite: Tensor, loss: Tensor) -> None:
         self._count += 1
-        rate = torch.where(finite, self.learning_rate / (1 - _BETA_1**self._count), 0)
+        rate = torch.where(
+            finite, self._base_rate * self._rate_factor / (1 - _BETA_1**self._count), 0
+        )
         bias_correction = (1 - _BETA_2**self._count).rsqrt()
         self._mean.lerp_(gradient + _TINY, 1 - _BETA_1)
         self._square.lerp_(gradient.square() + _TINY, 1 - _BETA_2)
@@ -144,7 +169,7 @@ class Adam(Optimizer):
         return {"": self._count} | {x: {"exp_avg": m, "exp_avg_sq": v} for x, m, v in moments}
 
     def _start(self, states: Mapping[str, Any]) -> None:
-        zeros, size = self.learning_rate.new_zeros, sum(self._sizes.values())
+        zeros, size = self._base_rate.new_zeros, sum(self._sizes.values())
         self._count: Tensor = zeros(()).copy_(states.get("", zeros(())))
         self._moments = self._mean, self._square = zeros(size), zeros(size)
         for name, new in self._parameter_states().items():
@@ -162,7 +187,7 @@ class TorchOptimizer(Optimizer):
 
     def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._make, self._first_rate = make, self.learning_rate.item() or 1e-3
+        self._make, self._first_rate = make, self.learning_rate or 1e-3
         self._inner: Any = None
         self.bind(self.module)
 
@@ -185,7 +210,7 @@ class TorchOptimizer(Optimizer):
         call_eagerly(lambda: None if self._failure[1] else self._inner_step())
 
     def _inner_step(self, *closure: Callable[[], Tensor]) -> None:
-        factor = self.learning_rate.item() / self._first_rate
+        factor = self.learning_rate / self._first_rate
         for group, rate in zip(self._inner.param_groups, self._rates, strict=True):
             group["lr"] = rate * factor
         for parameter, gradient in zip(self._parameters, self._split(self._flat), strict=True):
@@ -205,7 +230,7 @@ class TorchOptimizer(Optimizer):
         return {names[x]: {"size": self._sizes[names[x]], "state": y} for x, y in found}
 
     def _start(self, states: Mapping[str, Any]) -> None:
-        self._flat, self._inner = self.learning_rate.new_zeros(sum(self._sizes.values())), None
+        self._flat, self._inner = self._base_rate.new_zeros(sum(self._sizes.values())), None
         if not self._parameters:
             return
         self._inner = self._make(self._parameters, lr=self._first_rate)

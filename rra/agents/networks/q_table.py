@@ -14,10 +14,10 @@ _COLUMNS = "values", "visits", "steps_left", "to_untried", "outcome"
 class QTable:
     """Each array is [rows, actions, ...]. Row 0 stays empty, for any state never seen."""
 
-    def __init__(self, n_actions: int, width: int) -> None:
+    def __init__(self, n_actions: int, n_values: int) -> None:
         shape = _FIRST_ROWS, n_actions
         self._rows: dict[bytes, int] = {b"": 0}
-        self.values: Array = np.zeros((*shape, width))
+        self.values: Array = np.zeros((*shape, n_values))
         """Q(s, a): the method's K values."""
         self.visits: Array = np.zeros(shape, np.int64)
         self.steps_left: Array = np.zeros(shape)

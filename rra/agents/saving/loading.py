@@ -109,8 +109,7 @@ def restore(
     **arguments: Any,
 ) -> Agent[Any]:
     """Returns the agent of a `snapshot`. The `arguments` are for its constructor."""
-    is_current = "state" in record
-    record = record if is_current else migrate_description(record)
+    record, is_current = migrate_description(record), "state" in record
     learner, settings = _learner(record, learner), dict(record["settings"])
     for name in [*record["unsaved_settings"], *["network"] * record.get("own_network", False)]:
         if arguments.get(name) is None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from typing import Any
 
 from torch import Tensor
@@ -37,8 +38,9 @@ def migrate_description(record: dict[str, Any]) -> dict[str, Any]:
         arguments = source["arguments"]
         arguments = arguments | {"delisting_return": arguments.get("delisting_return", 0.0)}
         record["environment"] = source | {"arguments": arguments}
-    if "layers" in record:
-        record["layers"] = {k: x for k, x in record["layers"].items() if k != "temperature"}
+    if "layers" in record and "state" not in record:
+        record["layers"] = _with_target_critic(record["layers"])
+        record["layers"].pop("temperature", None)
     return record
 
 
@@ -56,7 +58,7 @@ def migrate_state(record: dict[str, Any], tensors: dict[str, Tensor], agent: Age
         "method": method | {"annealed_discount": 1 - method.pop("impatience", 0.0)},
         "wrappers": [x | {"value": tensors[f"wrappers.{index}"]} for index, x in wrappers],
         "diagnostics": {},
-        "networks": under("networks", tensors),
+        "networks": _with_target_critic(under("networks", tensors)),
         "normalizer": under("normalizer", tensors),
         "calibrator": _nested({}, under("calibrator", tensors)),
         "attributes": _optimizers(record, tensors, agent) | _table(tensors),
@@ -87,6 +89,10 @@ def _nested(record: Nest, tensors: dict[str, Tensor]) -> Nest:
     return nest
 
 
+def _with_target_critic(named: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub(r"^target\.", "target_critic.", name): x for name, x in named.items()}
+
+
 def _rename(nest: Nest, **names: str) -> None:
     for old, new in names.items():
         nest[new] = nest.pop(old)
@@ -105,7 +111,12 @@ def _optimizers(record: dict[str, Any], tensors: dict[str, Tensor], agent: Agent
         moments = {
             x: {"exp_avg": m, "exp_avg_sq": v} for x, m, v in zip(sizes, *parts, strict=True)
         }
-        state = {"class": None, "trained": list(sizes), "states": {"": saved["step"]} | moments}
+        state: Nest = {
+            "class": None,
+            "trained": list(sizes),
+            "states": {"": saved["step"]} | moments,
+        }
+        state |= {"rate_factor": 1.0, "max_grad_norm": getattr(agent, attribute).max_grad_norm}
         states[attribute] = {"kind": "module", "state": state}
     return states
 
