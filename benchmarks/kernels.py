@@ -20,6 +20,12 @@ RMS = rra.Aggregator(
 )
 TEXTS = "dsum(0.99)", "dmax(0.99)", "mean()", "sharpe()"
 MORE_TEXTS = "max_drawdown()", "worst_mean(5)", "logsumexp(1)"
+OF_TWO_QUANTITIES = (
+    "total() - 0.5*max().of(speed)",
+    "reach_avoid(goal, safe)",
+    "dsum(0.99).of(reward[0] - 2*reward[1])",
+    "minimum(total().of(reward[0]), total().of(reward[1]))",
+)
 SHAPES = [(4096, 4096), (3000, 5001), (300_000, 50), (10_000_000, 1)]
 FIRST_CALL = """
 import time, numpy, rra
@@ -35,17 +41,18 @@ print(time.perf_counter() - start)
 def call(function, objective, shape):
     """The call, and the bytes that it must read and write."""
     random = np.random.default_rng(0)
-    given = {
-        "rewards": 0.01 * random.standard_normal(shape, np.float32),
-        "terminated": random.random(shape, np.float32) < 0.01,
-    }
+    # The parts of a vector reward lie side by side in one array, as an environment gives them.
+    is_vector = "reward[0]" in objective.inputs
+    shapes = {"reward": (*shape, 2)} if is_vector else dict.fromkeys(objective.inputs, shape)
+    quantities = {key: 0.01 * random.standard_normal(x, np.float32) for key, x in shapes.items()}
+    given = {"terminated": random.random(shape, np.float32) < 0.01}
     if function is rra.gae:
         for name in ("values", "next_values"):
             given[name] = 1 + random.random((*shape, objective.size), np.float32)
-    outputs = function(objective, **given)
+    outputs = function(objective, quantities, **given)
     outputs = outputs if function is rra.gae else [outputs]
-    sizes = sum(x.nbytes for x in given.values()), sum(x.nbytes for x in outputs)
-    return lambda: function(objective, **given), *sizes
+    sizes = [sum(x.nbytes for x in each) for each in ((quantities | given).values(), outputs)]
+    return lambda: function(objective, quantities, **given), *sizes
 
 
 def copier(read, written):
@@ -61,7 +68,7 @@ def speed():
         "objective",
         *(f"`{function.__name__}` {rows:,} x {lanes:,}" for function, (rows, lanes) in columns),
     )
-    for objective in [*map(rra.parse, TEXTS), RMS, *map(rra.parse, MORE_TEXTS)]:
+    for objective in [*map(rra.parse, TEXTS), RMS, *map(rra.parse, MORE_TEXTS + OF_TWO_QUANTITIES)]:
         cells = []
         for function, shape in columns:
             kernel, *sizes = call(function, objective, shape)

@@ -13,6 +13,7 @@ from rra.algebra.builtins import (
     mean,
     min,
     range,
+    reach_avoid,
     sharpe,
     sortino,
     std,
@@ -21,7 +22,7 @@ from rra.algebra.builtins import (
     variance,
     worst_mean,
 )
-from rra.algebra.combinators import floor_in_training, maximum, minimum, pooled, stack
+from rra.algebra.combinators import floor, floor_in_training, maximum, minimum, pooled, stack
 
 __all__ = [
     "bottom_k",
@@ -29,6 +30,7 @@ __all__ = [
     "dmax",
     "dmin",
     "dsum",
+    "floor",
     "floor_in_training",
     "growth",
     "logsumexp",
@@ -40,6 +42,7 @@ __all__ = [
     "minimum",
     "pooled",
     "range",
+    "reach_avoid",
     "sharpe",
     "sortino",
     "stack",

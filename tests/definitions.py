@@ -72,6 +72,39 @@ def random_composition(random, depth=2, leave_out=("top_k(3)", "bottom_k(2)")):
     return options[random.integers(len(options))]
 
 
+def reach_avoid(goal, safe):
+    return np.minimum(goal, np.minimum.accumulate(safe)).max()
+
+
+EXPRESSIONS = {
+    "cost": lambda q: q["cost"],
+    "reward[1]": lambda q: q["reward"][..., 1],
+    "abs(speed) - 2*cost": lambda q: np.abs(q["speed"]) - 2 * q["cost"],
+    "speed > 0.1": lambda q: (q["speed"] > 0.1).astype(float),
+    "(cost > 0 and not speed > 0) / 2": lambda q: ((q["cost"] > 0) & (q["speed"] <= 0)) / 2,
+    "max(reward[0], 'odd key'[2])": lambda q: np.maximum(q["reward"][..., 0], q["odd key"][..., 2]),
+}
+
+
+def quantities(*shape, seed=0):
+    """What the EXPRESSIONS read."""
+    random = np.random.default_rng(seed)
+    axes = {"cost": (), "speed": (), "reward": (2,), "odd key": (3,)}
+    return {key: 0.3 * random.normal(size=(*shape, *axis)) for key, axis in axes.items()}
+
+
+def random_of_quantities(random, **options):
+    """The text of an objective over several quantities, and its definition on a mapping."""
+    (a, f), (b, g) = (random_composition(random, 1, **options) for _ in range(2))
+    x, y, z = map(str, random.choice(list(EXPRESSIONS), 3))
+
+    def definition(given):
+        xs, ys, zs = (EXPRESSIONS[each](given) for each in (x, y, z))
+        return f(xs) - g(ys) + reach_avoid(zs, xs)
+
+    return f"({a}).of({x}) - ({b}).of({y!r}) + reach_avoid({z}, {x})", definition
+
+
 def batch(rows, lanes, seed=0, ends=0.1):
     """Rewards, terminated and truncated."""
     random = np.random.default_rng(seed)

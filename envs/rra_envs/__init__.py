@@ -17,4 +17,5 @@ for _name, _module, _batched, _limit in [
         entry_point=f"rra_envs.{_module}:{_name}",
         vector_entry_point=f"rra_envs.{_module}:{_batched}",
         max_episode_steps=_limit,
+        disable_env_checker=_name == "Tabular",  # the checker warns of a vector reward
     )

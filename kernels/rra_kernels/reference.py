@@ -79,13 +79,15 @@ def run_on_buffers(
         _fill(output, values)
 
 
-def fold_episodes(step: Sequence[Node], _: Any, rewards: Any, edges: Any, table: Any) -> None:
+def fold_episodes(
+    step: Sequence[Node], names: Sequence[str], _: Any, inputs: Any, edges: Any, table: Any
+) -> None:
     """Stands in for a back end's `folder`: folds each episode into its row of `table`."""
-    update, rewards = Function([column("rewards"), *states(len(step))], step), _float64(rewards)
-    lengths = edges[1:] - edges[:-1]
+    update = Function([*map(column, names), *states(len(step))], step)
+    inputs, lengths = list(map(_float64, inputs)), edges[1:] - edges[:-1]
     for back in range(1, int(lengths.max()) + 1):
         going = lengths >= back
-        after = update(rewards[edges[1:][going] - back], *table[going].T)
+        after = update(*(x[edges[1:][going] - back] for x in inputs), *table[going].T)
         for index, values in enumerate(after):
             table[going, index] = values
 

@@ -2,18 +2,28 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rra.algebra import text
 from rra.algebra.definition import Bound, Numbers, define, trace
-from rra.algebra.fold import REWARD, Fold, canonicalise, share
+from rra.algebra.expressions import expression
+from rra.algebra.fold import Fold, canonicalise, share
+from rra.algebra.quantities import (
+    REWARD,
+    bound_to_columns,
+    column_names,
+    columns,
+    common_length,
+    label,
+    vector_advice,
+)
 from rra_kernels.cpu.backend import Cpu
 from rra_kernels.graph import Node, leaf, leaves, ordered, substitute
 from rra_kernels.launch import Layout
@@ -22,7 +32,7 @@ from rra_kernels.scan import Scan, states
 from rra_kernels.source import ATOM, Text, bracket
 from rra_kernels.symbols import Symbol, apply
 
-_MOST_UNCOMPILED_REWARDS = 2000  # up to here, compiling would take far longer than it saves
+_MAX_UNCOMPILED_STEPS = 2000  # up to here, compiling would take far longer than it saves
 
 BY_HANDLE: WeakValueDictionary[str, "Aggregator"] = WeakValueDictionary()
 
@@ -34,6 +44,22 @@ def _divide(numerator: Any, denominator: Any) -> Any:
     if denominator == 0:
         raise ZeroDivisionError("an objective cannot be divided by the number 0")
     return numerator / denominator
+
+
+def _one_episode(names: Sequence[str], given: Any) -> dict[str, NDArray[np.float64]]:
+    """Returns the named quantities as contiguous arrays [T], or raises if they are not that."""
+    episode = {}
+    for name, each in zip(names, columns(names, given), strict=True):
+        if isinstance(each, torch.Tensor):
+            each = each.detach().cpu().double().numpy()
+        episode[name] = each = np.array(each, np.float64, order="C")
+        if each.ndim != 1:
+            raise ValueError(
+                f"{label(name)} must be one episode, of shape [T], not {list(each.shape)}: "
+                f"rra.returns takes a batch. {vector_advice(name)}"
+            )
+    common_length(episode)
+    return episode
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[..., "Aggregator"]:
@@ -63,6 +89,8 @@ class Aggregator:
             needs this or `merge`, unless the update is commutative or a discounted one.
         merge: `(statistic of the earlier rewards, statistic of the later ones) -> statistic`.
         empty: The statistic of no rewards, if `init` also holds a terminal value.
+        inputs: The quantities that `update` and `forward` take in place of the reward, each written
+            as for `of`. They get a tuple for a tuple, and one number for one text.
         name: What `str` gives.
 
     Arithmetic with numbers and other aggregators gives an aggregator, in which equal statistics
@@ -82,13 +110,16 @@ class Aggregator:
         forward: Callable[[Any, Any], Any] | None = None,
         merge: Callable[[Any, Any], Any] | None = None,
         empty: Numbers | None = None,
+        inputs: str | Sequence[str] | None = None,
         name: str | None = None,
     ) -> None:
-        fold = define(init, update, post, names, bounds, forward, merge, empty)
+        fold = define(init, update, post, names, bounds, forward, merge, empty, inputs)
         self._initialise(fold, (name or f"<aggregator of {', '.join(fold.names)}>", ATOM))
 
     def _initialise(self, fold: Fold, notation: Text) -> None:
         self.fold, self.text, self._hash = fold, notation, hash(fold)
+        self.inputs = fold.inputs
+        """The names of the quantities that it reads, sorted with the reward first."""
         self.handle = fold.digest
         """A key of `BY_HANDLE`, since a compiled torch graph can hold text but no object."""
         self._keeps_handle_alive = BY_HANDLE.setdefault(self.handle, self)
@@ -128,9 +159,11 @@ class Aggregator:
     def update(self, reward: Any, statistics: Sequence[Any]) -> tuple[Any, ...]:
         """Returns the K statistics with `reward` prepended to the rewards that they summarise.
 
-        It takes numbers, arrays or tensors, and is differentiable.
+        It takes numbers, arrays or tensors, and is differentiable. `reward` may be a mapping of
+        one step's quantities.
         """
-        return self.fold.update_function(reward, *self._checked(statistics))
+        step = columns(self.fold.reads, reward)
+        return self.fold.update_function(*step, *self._checked(statistics))
 
     def post(self, statistics: Sequence[Any]) -> Any:
         """Returns the objective's value given its K statistics, or a tuple of values for a stack.
@@ -145,33 +178,51 @@ class Aggregator:
             raise ValueError(f"{self} has the statistics {self.names}, but got {len(statistics)}")
         return statistics
 
-    def __call__(self, rewards: ArrayLike) -> Any:
-        """Returns the value of one terminated episode: a float, or a tuple of them for a stack."""
-        if isinstance(rewards, torch.Tensor):
-            rewards = rewards.detach().cpu().double().numpy()
-        episode = np.array(rewards, np.float64, order="C")
-        if episode.ndim != 1:
-            raise ValueError(
-                f"rewards must be one episode, of shape [T], not {list(episode.shape)}: "
-                "rra.returns takes a batch"
-            )
-        if len(episode) <= _MOST_UNCOMPILED_REWARDS:
-            values = self.fold.post_function(*self.fold.run(episode[::-1], self.init))
+    def __call__(self, rewards: ArrayLike | Mapping[str, ArrayLike]) -> Any:
+        """Returns the value of one terminated episode: a float, or a tuple of them for a stack.
+
+        It takes the rewards [T], or a mapping from each quantity's name to its values [T].
+        """
+        episode = _one_episode(self.inputs, rewards)
+        length = len(episode[self.inputs[0]])
+        if length <= _MAX_UNCOMPILED_STEPS:
+            values = self.fold.post_function(*self.fold.run(episode, self.init, reverse=True))
         else:
-            step = self.fold.stepped(states(self.size))
+            step = bound_to_columns(self.fold.stepped(states(self.size)), self.inputs)
             scan = Scan(self.init, step, (self.fold.value(step),), reverse=True)
-            layouts = {"rewards": Layout.contiguous("float64", 1, 1)}
-            suffixes = np.empty((len(episode), len(self.fold.post)))
-            Plan(scan, layouts, (len(episode), 1), "float64", Cpu(1)).run([episode, suffixes])
+            layouts = dict.fromkeys(column_names(len(episode)), Layout.contiguous("float64", 1, 1))
+            suffixes = np.empty((length, len(self.fold.post)))
+            Plan(scan, layouts, (length, 1), "float64", Cpu(1)).run([*episode.values(), suffixes])
             values = tuple(suffixes[0])
         return tuple(map(float, values)) if len(values) > 1 else float(values[0])
+
+    def of(self, quantity: str) -> "Aggregator":
+        """Returns this objective with `quantity` in place of the reward, wherever it reads that.
+
+        Args:
+            quantity: A name or an expression of names, such as "abs(observation[2]) > 0.5". A name
+                is `reward`, `observation`, `action` or a key of `info`, with an index if it is a
+                vector. A key that is not an identifier goes in quotes of its own.
+        """
+        node, written = expression(quantity)
+        fold = canonicalise(self._with_reward(node, "of"), keep_duplicates=False)
+        return self._with_method_call(fold, f"of({written})")
 
     def map_rewards(self, function: Callable[[Any], Any]) -> "Aggregator":
         """Returns this objective applied to `function(reward)` in place of each reward."""
         (mapped,) = trace("the function of the rewards", function, 1, Symbol(REWARD))
-        statistics = tuple(each.substitute({REWARD: mapped}) for each in self.fold.statistics)
         notation = f"map_rewards(lambda r: {text.of_graph(mapped, {REWARD: 'r'})})"
-        return self._with_method_call(canonicalise(Fold(statistics, self.fold.post)), notation)
+        fold = canonicalise(self._with_reward(mapped, "map_rewards"))
+        return self._with_method_call(fold, notation)
+
+    def _with_reward(self, replacement: Node, method: str) -> Fold:
+        if "reward" not in self.inputs:
+            raise ValueError(
+                f".{method} replaces the reward, but {self} reads only {', '.join(self.inputs)}: "
+                'write the whole expression in one .of, as in max().of("abs(speed)")'
+            )
+        statistics = tuple(each.substitute({REWARD: replacement}) for each in self.fold.statistics)
+        return Fold(statistics, self.fold.post)
 
     def map_value(self, function: Callable[[Any], Any]) -> "Aggregator":
         """Returns the objective whose value is `function` of this one's value."""
@@ -209,8 +260,8 @@ class Aggregator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Nodes come in topological order, so that pickling a deep graph recurses one level only.
-        roots = [*self.fold.post, *(x for each in self.fold.statistics for x in each.graphs)]
-        return _unpickle, (ordered(roots), Fold(self.fold.statistics, self.fold.post), self.text)
+        fold = Fold(self.fold.statistics, self.fold.post)
+        return _unpickle, (ordered(fold.graphs), fold, self.text)
 
 
 def _unpickle(_: list[Node], fold: Fold, notation: Text) -> Aggregator:

@@ -12,6 +12,7 @@ import torch
 
 from rra.algebra.aggregator import Aggregator
 from rra.algebra.combinators import floor_in_training, pooled
+from rra.algebra.expressions import expression
 from rra.algebra.text import of_call
 from rra_kernels.source import ATOM
 
@@ -256,4 +257,20 @@ def max_drawdown() -> Aggregator:
         names=("low", "lowest"),
         bounds=((0, 1), (0, 1)),
         name="max_drawdown()",
+    )
+
+
+@_builtin
+def reach_avoid(goal: str, safe: str) -> Aggregator:
+    """The largest over t of min(goal_t, safe_0, ..., safe_t), for two margins written as for `of`.
+
+    It is positive exactly if the goal's margin becomes positive while the safety margin has been
+    positive at every step so far.
+    """
+    return Aggregator(
+        init=-math.inf,
+        update=lambda x, s: torch.minimum(x[1], torch.maximum(x[0], s)),
+        inputs=(goal, safe),
+        names=["reach_avoid"],
+        name=f"reach_avoid({expression(goal).text}, {expression(safe).text})",
     )

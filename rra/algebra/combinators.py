@@ -16,6 +16,11 @@ def minimum(left: Aggregator | float, right: Aggregator | float) -> Aggregator:
     return combine("minimum", lambda *values: apply("minimum", *values), (left, right))
 
 
+def floor(objective: Aggregator) -> Aggregator:
+    """Returns the objective whose value is this one's, rounded down to a whole number."""
+    return combine("floor", lambda value: apply("floor", value), [objective])
+
+
 def stack(*objectives: Aggregator) -> Aggregator:
     """Returns several objectives as one, whose value has a last axis with an entry for each."""
     if not all(isinstance(each, Aggregator) for each in objectives):

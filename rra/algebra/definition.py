@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rra.algebra.fold import REWARD, Fold, Statistic, canonicalise, variable
+from rra.algebra.expressions import expression
+from rra.algebra.fold import Fold, Statistic, canonicalise, variable
+from rra.algebra.quantities import REWARD
 from rra_kernels.graph import Node, constant, ordered
 from rra_kernels.symbols import Symbol, TraceError, number
 
@@ -26,7 +28,10 @@ def trace(role: str, function: Callable[..., Any], count: int, *args: Any) -> tu
     except TraceError as error:
         raise TraceError(f"in {role}: {error}") from error
     except IndexError as error:
-        raise TraceError(f"{role} reads a statistic that init does not have ({error})") from error
+        raise TraceError(
+            f"{role} reads a statistic that init does not have, or an input that is not in "
+            f"`inputs` ({error})"
+        ) from error
     except (TypeError, RuntimeError) as error:
         raise TraceError(
             f"{role} cannot be compiled: {str(error).splitlines()[0]}. Keep each statistic as a "
@@ -62,6 +67,15 @@ def _bound(given: Bound | None) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def _step(inputs: str | Sequence[str] | None) -> Symbol | tuple[Symbol, ...]:
+    """Returns what `update` is traced on: a symbol for one input, or a tuple for a sequence."""
+    if inputs is None or isinstance(inputs, str):
+        return Symbol(REWARD if inputs is None else expression(inputs).node)
+    if not isinstance(inputs, Sequence) or not inputs:
+        raise ValueError(f'inputs must be a tuple such as ("reward", "cost"), not {inputs!r}')
+    return tuple(Symbol(expression(each).node) for each in inputs)
+
+
 def define(
     init: Numbers,
     update: Callable[..., Any],
@@ -71,6 +85,7 @@ def define(
     forward: Callable[..., Any] | None,
     merge: Callable[..., Any] | None,
     empty: Numbers | None,
+    inputs: str | Sequence[str] | None,
 ) -> Fold:
     """Returns the checked and traced fold. `Aggregator` describes the arguments."""
     inits = _numbers("init", init)
@@ -91,16 +106,14 @@ def define(
         return Symbol(nodes[0]) if is_scalar else tuple(map(Symbol, nodes))
 
     variables = [variable(index) for index in range(size)]
-    reward = Symbol(REWARD)
-    updates = trace("update", update, size, reward, symbols(variables))
+    step = _step(inputs)
+    updates = trace("update", update, size, step, symbols(variables))
     forwards: Sequence[Node | None] = [None] * size
     if forward is not None:
-        forwards = trace("forward", forward, size, symbols(variables), reward)
+        forwards = trace("forward", forward, size, symbols(variables), step)
     elif merge is not None:
-        of_one_reward = trace(
-            "update", update, size, reward, symbols([constant(x) for x in empties])
-        )
-        forwards = trace("merge", merge, size, symbols(variables), symbols(of_one_reward))
+        of_one_step = trace("update", update, size, step, symbols([constant(x) for x in empties]))
+        forwards = trace("merge", merge, size, symbols(variables), symbols(of_one_step))
     statistics = tuple(
         Statistic(
             variables[k], str(names[k]), inits[k], empties[k], updates[k], forwards[k], *_bound(x)

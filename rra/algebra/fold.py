@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rra.algebra.quantities import REWARD as REWARD
+from rra.algebra.quantities import REWARD_ONLY, names_in, quantity
 from rra_kernels import affine
 from rra_kernels.function import Function
 from rra_kernels.graph import ONE, Node, call, leaf, leaves, rebuild, reduce, substitute
-from rra_kernels.scan import column
 
-REWARD = column("rewards")
 MAX_STATISTICS = 1024
 
 
@@ -95,10 +95,24 @@ class Fold:
         return tuple(each.variable for each in self.statistics)
 
     @property
+    def graphs(self) -> tuple[Node, ...]:
+        """The roots of all its graphs."""
+        return (*self.post, *(x for each in self.statistics for x in each.graphs))
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The names of the quantities in its graphs, of which a count has none."""
+        return names_in(self.graphs)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the quantities that it takes: `reads`, or else the reward."""
+        return self.reads or REWARD_ONLY
+
+    @property
     def digest(self) -> str:
         """A hash of the contents, which is the same for equal folds in any process."""
-        graphs = (*self.post, *(x for each in self.statistics for x in each.graphs))
-        return Node("fold", graphs, [(x.low, x.high) for x in self.statistics]).digest.hex()
+        return Node("fold", self.graphs, [(x.low, x.high) for x in self.statistics]).digest.hex()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -114,7 +128,7 @@ class Fold:
         return tuple(taken)
 
     def stepped(self, statistics: Sequence[Node]) -> tuple[Node, ...]:
-        """Returns the graphs of `update(REWARD, statistics)`."""
+        """Returns the graphs of `update` on these statistics and a step's quantities."""
         updates = [each.update for each in self.statistics]
         return substitute(updates, dict(zip(self.variables, statistics, strict=True)))
 
@@ -124,17 +138,25 @@ class Fold:
 
     @cached_property
     def update_function(self) -> Function:
-        return Function([REWARD, *self.variables], self.stepped(self.variables))
+        """The update, as a function of the quantities in `reads` and then the statistics."""
+        return Function([*map(quantity, self.reads), *self.variables], self.stepped(self.variables))
 
     @cached_property
     def post_function(self) -> Function:
         return Function(self.variables, unmarked(self.post))
 
-    def run(self, rewards: Iterable[Any], start: Sequence[Any]) -> tuple[NDArray[Any], ...]:
-        """Returns the statistics after `update` has taken `rewards`, in the order given."""
+    def run(
+        self, episode: Mapping[str, Any], start: Sequence[Any], *, reverse: bool
+    ) -> tuple[NDArray[Any], ...]:
+        """Returns the statistics after `update` has taken each step of the quantities [T, ...].
+
+        With `reverse` it takes the last step first, as the right fold does.
+        """
         statistics = tuple(map(np.asarray, start))
-        for reward in rewards:
-            statistics = self.update_function(reward, *statistics)
+        update, count = self.update_function, len(self.reads)
+        arrays = [episode[name] for name in self.reads] or list(episode.values())
+        for step in zip(*(x[::-1] if reverse else x for x in arrays), strict=True):
+            statistics = update(*step[:count], *statistics)
         return statistics
 
     def only(self, post: Iterable[Node]) -> "Fold":
@@ -180,11 +202,12 @@ def share(*groups: Iterable[Statistic]) -> tuple[Statistic, ...]:
     return tuple(shared.values())
 
 
-def canonicalise(fold: Fold) -> Fold:
+def canonicalise(fold: Fold, keep_duplicates: bool = True) -> Fold:
     """Returns the fold with each statistic's leaf derived from what the statistic computes.
 
     Equal statistics then have one leaf, and are shared when objectives combine. Mutually recursive
-    statistics are identified together, as a group.
+    statistics are identified together, as a group. With
+    `keep_duplicates`, equal statistics within this fold stay distinct, as its author listed them.
     """
     identities: dict[Node, Node] = {}
     waiting = list(fold.statistics)
@@ -197,9 +220,9 @@ def canonicalise(fold: Fold) -> Fold:
         content = [(x.init, x.empty, y.digest) for x, y in zip(group, updates, strict=True)]
         for index, each in enumerate(group):
             identity = variable(content, index)
-            while identity in identities.values():  # duplicates within one fold stay distinct
+            while keep_duplicates and identity in identities.values():
                 identity = variable(identity.label)
             identities[each.variable] = identity
         waiting = [each for each in waiting if each.variable not in identities]
-    statistics = tuple(each.substitute(identities) for each in fold.statistics)
+    statistics = share(each.substitute(identities) for each in fold.statistics)
     return Fold(statistics, substitute(fold.post, identities))

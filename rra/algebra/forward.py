@@ -73,11 +73,11 @@ def _verify(claimed: Fold) -> None:
     parts = Function(claimed.variables, claimed.post)
     left_fold = [replace(each, update=each.forward or each.update) for each in claimed.statistics]
     start = [each.empty for each in claimed.statistics]
-    for rewards in probes(claimed):
-        found = parts(*Fold(tuple(left_fold), ()).run(rewards, start))
-        expected = parts(*claimed.run(rewards[::-1], start))
+    for batch in probes(claimed):
+        found = parts(*Fold(tuple(left_fold), ()).run(batch, start, reverse=False))
+        expected = parts(*claimed.run(batch, start, reverse=True))
         for pair in zip(found, expected, strict=True):
-            if example := disagreement(rewards, *pair):
+            if example := disagreement(batch, *pair):
                 if any(each.forward for each in claimed.statistics):
                     raise NotForward(f"its `forward` or `merge` disagrees with `update`: {example}")
                 raise NotForward(

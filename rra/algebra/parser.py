@@ -1,132 +1,80 @@
-"""Reads an objective from text. Python's grammar gives the tree; nothing in it is ever executed."""
+"""Reads an objective from text, which is parsed and never executed."""
 
 import ast
-import difflib
-import inspect
-import math
-import operator
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 from rra.algebra import combinators
 from rra.algebra.aggregator import Aggregator
 from rra.algebra.builtins import BUILTINS
-from rra.algebra.text import MAX_CHARACTERS
-from rra_kernels.symbols import FUNCTIONS, Symbol, number
+from rra.algebra.expressions import LambdaReader
+from rra.algebra.syntax import Reader, parsed, unknown_name
 
-MAX_NESTING = 100
-
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: operator.pow,
-    ast.USub: operator.neg,
-    ast.UAdd: lambda x: x,
-}
-_CONDITIONS: dict[type, Callable[..., Any]] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.Invert: operator.invert,
-}
-_OBJECTIVES: dict[str, Callable[..., Any]] = {
-    **BUILTINS,
-    **{name: getattr(combinators, name) for name in ("maximum", "minimum", "pooled", "stack")},
-    "abs": abs,
-}
-_METHODS = ("map_rewards", "map_value")
+_COMBINATORS = ("floor", "maximum", "minimum", "pooled", "stack")
 
 
-def _unknown(name: str, known: Iterable[str]) -> ValueError:
-    known = sorted(known)
-    close = difflib.get_close_matches(name.lower(), known, n=1)
-    advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-    return ValueError(f"unknown name {name!r}; {advice}")
+def _expression_text(tree: ast.expr) -> str:
+    """Returns the text of an expression of quantities, whose quotes are optional."""
+    if isinstance(tree, ast.Constant) and isinstance(tree.value, str):
+        return tree.value
+    return ast.unparse(tree)
 
 
-def _read(tree: ast.expr, depth: int, bound: Mapping[str, Symbol]) -> Any:
-    """Returns the value of a syntax tree. Inside a lambda, `bound` holds its argument."""
-    if depth > MAX_NESTING:
-        raise ValueError(f"it nests more than {MAX_NESTING} operations deep")
-    operators = _OPERATORS | _CONDITIONS if bound else _OPERATORS
-    functions = FUNCTIONS if bound else _OBJECTIVES
+class _ObjectiveReader(Reader):
+    functions: ClassVar[Mapping[str, Callable[..., Any]]] = {
+        **BUILTINS,
+        **{name: getattr(combinators, name) for name in _COMBINATORS},
+        "abs": abs,
+    }
 
-    def read(child: ast.expr) -> Any:
-        return _read(child, depth + 1, bound)
-
-    def operand(child: ast.expr) -> Any:
-        value = read(child)
-        if bound and not isinstance(value, Symbol):
-            return Symbol(number(value))
+    def operand(self, value: Any) -> Any:
         return float(value) if isinstance(value, int) else value  # floats overflow; ints just grow
 
-    match tree:
-        case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
-            return value
-        case ast.Name(id=name) if name in bound:
-            return bound[name]
-        case ast.Name(id="inf" | "nan" as name):
-            return math.inf if name == "inf" else math.nan
-        case ast.Name(id=name) if name in functions:
-            raise ValueError(f"{name} needs its brackets, as in {name}(...)")
-        case ast.Name(id=name) | ast.Call(func=ast.Name(id=name)) if name not in functions:
-            raise _unknown(name, [*functions, *bound])
-        case ast.UnaryOp(op=sign, operand=only) if type(sign) in operators:
-            return operators[type(sign)](read(only))
-        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if (
-            type(sign) in operators
-        ):
-            return operators[type(sign)](operand(left), operand(right))
-        case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
-            given = [operand(arg) if bound else read(arg) for arg in args]
-            options = {str(each.arg): read(each.value) for each in keywords}
-            signature = inspect.signature(functions[name])
-            try:
-                signature.bind(*given, **options)
-            except TypeError as error:
-                raise ValueError(f"{name}({', '.join(signature.parameters)}): {error}") from None
-            return functions[name](*given, **options)
-        case ast.Call(
-            func=ast.Attribute(value=target, attr=method),
-            args=[ast.Lambda(args=ast.arguments(args=[argument]), body=body)],
-            keywords=[],
-        ) if method in _METHODS and isinstance(objective := read(target), Aggregator):
-            return getattr(objective, method)(lambda x: _read(body, depth + 1, {argument.arg: x}))
-        case ast.BinOp(op=ast.BitXor()):
-            raise ValueError("write a power with **, not ^")
-    raise ValueError(
-        "an objective holds only numbers, arithmetic, objectives such as max(), and "
-        ".map_rewards(lambda r: ...) or .map_value(lambda x: ...)"
-    )
+    def call(
+        self, name: str, args: list[ast.expr], options: dict[str, ast.expr], depth: int
+    ) -> Any:
+        if name in ("max", "min") and args:
+            raise ValueError(
+                f"{name}() takes no arguments: write {name}().of(x) for a quantity, or "
+                f"{name}imum(a, b) for two objectives"
+            )
+        return super().call(name, args, options, depth)
+
+    def argument(self, function: str, tree: ast.expr, depth: int) -> Any:
+        takes_text = str in getattr(self.functions[function], "__annotations__", {}).values()
+        return _expression_text(tree) if takes_text else self.read(tree, depth)
+
+    def other(self, tree: ast.expr, depth: int) -> Any:
+        match tree:
+            case ast.Name(id=name) if name in self.functions:
+                raise ValueError(f"{name} needs its brackets, as in {name}(...)")
+            case ast.Name(id=name):
+                raise unknown_name(name, self.functions)
+            case ast.Call(
+                func=ast.Attribute(value=target, attr=method), args=[argument], keywords=[]
+            ) if isinstance(objective := self.read(target, depth), Aggregator):
+                match method, argument:
+                    case "of", _:
+                        return objective.of(_expression_text(argument))
+                    case "map_rewards" | "map_value", ast.Lambda(ast.arguments(args=[x]), body):
+                        return getattr(objective, method)(
+                            lambda value: LambdaReader(x.arg, value).read(body, depth)
+                        )
+        raise ValueError(
+            "an objective holds only numbers, arithmetic, objectives such as max(), and .of(...), "
+            ".map_rewards(lambda r: ...) or .map_value(lambda x: ...)"
+        )
 
 
 def parse(text: str) -> Aggregator:
-    """Returns the objective written in `text`, such as "dsum(0.99) - 0.5*variance()"."""
+    """Returns the objective written in `text`, such as "dsum(0.99) - 0.5*max().of(speed)"."""
     if not isinstance(text, str):
         raise TypeError(f"parse takes text, not {type(text).__name__}")
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"an objective may be {MAX_CHARACTERS} characters long, not {len(text)}")
-    try:
-        objective = _read(ast.parse(" ".join(text.split()), mode="eval").body, 0, {})
-    except SyntaxError as error:
-        cause = error.msg
-    except (RecursionError, MemoryError):
-        cause = f"it nests more than {MAX_NESTING} operations deep"
-    except (ValueError, TypeError, ArithmeticError) as error:
-        cause = "a number is too large" if isinstance(error, OverflowError) else str(error)
-    else:
-        if isinstance(objective, Aggregator):
-            return objective
-        cause = "it is a number, with no objective such as total() in it"
-    shown = text if len(text) <= 80 else text[:77] + "..."
-    raise ValueError(f"cannot read the objective {shown!r}: {cause}")
+    with parsed(text, "objective") as tree:
+        objective = _ObjectiveReader().read(tree)
+        if not isinstance(objective, Aggregator):
+            raise ValueError("it is a number, with no objective such as total() in it")
+        return objective
 
 
 def as_objective(objective: Aggregator | str) -> Aggregator:

@@ -53,10 +53,10 @@ def is_intensive(fold: Fold) -> bool:
     """
     if not all(x.is_sum and x.discount == 1 and x.init == x.empty == 0 for x in fold.statistics):
         return False
-    for rewards in probes(fold):
-        sums = fold.run(rewards, [0.0] * len(fold.statistics))
+    for batch in probes(fold):
+        sums = fold.run(batch, [0.0] * len(fold.statistics), reverse=False)
         (once,), (twice,) = (fold.post_function(*(k * x for x in sums)) for k in (1, 2))
-        if disagreement(rewards, once, twice):
+        if disagreement(batch, once, twice):
             return False
     return True
 

@@ -1,6 +1,7 @@
 """Shifts each episode's rewards, so that its discounted return rises with its total."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
+from rra.algebra.quantities import as_mapping
 from rra.alignment.arguments import checked, fraction
 from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
@@ -46,6 +48,8 @@ class Calibrator:
         self.objective = total() if objective is None else as_objective(objective)
         self.objective.single_value()
         self._both = stack(self.objective, dsum(self.gamma))
+        self.inputs = self._both.inputs
+        """The names of the quantities that an episode needs: the reward, and the objective's."""
         self.values, self.targets = np.zeros((2, 0))
         """The knots, in ascending order, of the map from an episode's value to its target."""
 
@@ -53,15 +57,21 @@ class Calibrator:
         """Returns the episodes' calibrated rewards, in order, and forgets any earlier episodes.
 
         Give a sequence of rewards for each episode, and get a list of arrays. Or give one flat
-        array or tensor with the episodes' `lengths`, and get one like it.
+        array or tensor with the episodes' `lengths`, and get one like it. If the objective reads
+        other quantities, give mappings that hold the `inputs` in place of the rewards.
         """
-        given = Ragged.of(episodes) if lengths is None else Ragged(episodes, lengths)
+        if lengths is not None:
+            given = Ragged(as_mapping(episodes), lengths, self.inputs)
+        elif isinstance(episodes, Mapping):
+            raise ValueError("one mapping of flat arrays needs the episodes' lengths beside it")
+        else:
+            given = Ragged.of(map(as_mapping, episodes), self.inputs)
         flat = given.shifted(self.fitted_shifts(self.summarise(given)))
         return given.split(flat) if lengths is None else flat
 
     def add(self, rewards: Any) -> Any:
         """Returns one more episode's calibrated rewards. The very first episode is unchanged."""
-        given = Ragged(rewards, np.shape(rewards)[:1])
+        given = Ragged(as_mapping(rewards), None, self.inputs)
         return given.shifted(self.shifts(self.summarise(given)))
 
     def target(self, values: ArrayLike) -> Array:

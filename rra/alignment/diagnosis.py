@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
+from rra.algebra.quantities import as_mapping
 from rra.alignment.arguments import checked, fraction
 from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
@@ -70,6 +72,8 @@ class Diagnosis:
     discounted: Array = field(repr=False)
     """The objective's value on each episode."""
     lengths: Array = field(repr=False)
+    against: Aggregator = field(default_factory=total, repr=False)
+    """The objective that gives the `totals`."""
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Returns a matplotlib scatter plot of the episodes, and saves it to `path` if given."""
@@ -78,7 +82,8 @@ class Diagnosis:
         figure = Figure(figsize=(6.4, 4.4), layout="constrained")
         axes = figure.subplots()
         points = axes.scatter(self.totals, self.discounted, 14, self.lengths, alpha=0.7, lw=0)
-        axes.set_xlabel("total return")
+        totals = "total return" if self.against == total() else str(self.against)
+        axes.set_xlabel(totals, parse_math=False)
         axes.set_ylabel(str(self.objective), parse_math=False)
         correlation = f"rank correlation {self.rank_correlation:.2f}"
         verdict = "all of one total" if math.isnan(self.rank_correlation) else correlation
@@ -106,23 +111,32 @@ def rank_correlation(totals: Array, discounted: Array) -> float:
     return float(np.corrcoef(ranks)[0, 1]) if varied.all() else 0.0 if varied[0] else math.nan
 
 
-def diagnose(episodes: Any, gamma: float | Aggregator | str) -> Diagnosis:
+def _quantities(episode: Any) -> Mapping[str, Any]:
+    return as_mapping(getattr(episode, "quantities", getattr(episode, "rewards", episode)))
+
+
+def diagnose(
+    episodes: Any, gamma: float | Aggregator | str, against: Aggregator | str = "total()"
+) -> Diagnosis:
     """Compares each episode's discounted return with its total.
 
     Args:
-        episodes: An evaluation, a list of its `episodes`, or a sequence of rewards for each.
+        episodes: An evaluation, a list of its `episodes`, or for each episode a sequence of
+            rewards or a mapping of quantities.
         gamma: The discount, or a whole objective such as `dsum(0.97, terminal=-5)`.
+        against: The objective that gives the totals, such as `total().of("reward[0]")`.
     """
     objective = dsum(float(gamma)) if isinstance(gamma, Real) else as_objective(gamma)  # type: ignore[arg-type]
-    objective.single_value()
+    against = as_objective(against)
+    both = stack(against, objective)
     listed = list(getattr(episodes, "episodes", episodes))
     if len(listed) < 2:
         raise ValueError(f"it takes two or more episodes to compare ranks, not {len(listed)}")
-    given = Ragged.of(getattr(each, "rewards", each) for each in listed)
+    given = Ragged.of(map(_quantities, listed), both.inputs)
     terminated = [getattr(each, "terminated", True) for each in listed]
-    totals, discounted = given.values(stack(total(), objective), terminated)
+    totals, discounted = given.values(both, terminated)
     for index in np.flatnonzero(~np.isfinite(totals + discounted))[:1]:
         raise ValueError(f"episode {index} has a reward or a value that is NaN or infinite")
     return Diagnosis(
-        objective, rank_correlation(totals, discounted), totals, discounted, given.lengths
+        objective, rank_correlation(totals, discounted), totals, discounted, given.lengths, against
     )

@@ -73,7 +73,10 @@ def terminal_value(
         raise TypeError("give a table, or else rewards, states and delta, but not both")
     from rra.alignment.ending import Ending  # SciPy is slow to import
 
-    ending = Ending(table_of(table_or_env, start)[0])
+    table, _ = table_of(table_or_env, start)
+    if table.reward.ndim > 1:
+        raise ValueError("the theorems need one reward a step, but this table's are vectors")
+    ending = Ending(table)
     if not ending.exits.any():
         raise ValueError(
             "Assumption 3 fails: no policy ends an episode, so no terminal value counts"

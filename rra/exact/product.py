@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rra.algebra import Aggregator
-from rra.algebra.fold import REWARD
-from rra.targets import Tracker
-from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED
+from rra.algebra.fold import Statistic
+from rra.algebra.quantities import quantity, vector_advice
+from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, channels_of
 from rra_envs.problems.table import Table
 from rra_kernels.function import Function
 from rra_kernels.scan import states
@@ -43,17 +42,18 @@ class Product:
 
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
-        self._tracker = Tracker(objective)
-        self._tracker.note_reward_sizes(
-            *(torch.tensor(x, device="cpu") for x in (table.reward, True))
-        )
-        channels = self._tracker.channels
+        self._names = objective.fold.reads
+        actions = np.arange(table.states * table.actions).repeat(np.diff(table.first))
+        self._inputs = self.inputs(table.reward, table.next, actions % table.actions)
+        channels = channels_of(objective, None)
+        self._bounds = self._bounds_of(channels.extremes)
         self.discount, self.offset = float(channels.discounts.max()), channels.offset
         self._relative = channels.discounts / (self.discount or 1)
         self._initial = channels.scan.initial
-        parameters = [REWARD, ELAPSED, TERMINATED, TRUNCATED, *states(len(self._initial))]
+        parameters = [*map(quantity, self._names), ELAPSED, TERMINATED, TRUNCATED]
         self._step = Function(
-            parameters, channels.scan.outputs[0][: len(self._relative) + len(self._initial)]
+            [*parameters, *states(len(self._initial))],
+            channels.scan.outputs[0][: len(self._relative) + len(self._initial)],
         )
         self._last_time = 0.0
         if horizon is not None:
@@ -73,21 +73,47 @@ class Product:
     def __len__(self) -> int:
         return len(self._index)
 
+    def inputs(self, rewards: Array, successors: Array, actions: Array) -> list[Array]:
+        """Returns the values [steps] of each quantity that the objective reads."""
+        arrays = {"reward": rewards, "observation": successors, "action": actions}
+        given: dict[str, Array] = {}
+        for key, values in arrays.items():
+            parts = values.reshape(len(values), -1).T.astype(float)
+            given |= {f"{key}[{index}]": part for index, part in enumerate(parts)}
+            if values.ndim == 1:
+                given[key] = parts[0]
+        for name in self._names:
+            if name not in given:
+                advice = f". {vector_advice(name)}" if name == "reward" else ""
+                raise ValueError(
+                    f"the objective reads {name!r}, but the table has {', '.join(given)}{advice}"
+                )
+        return [given[name] for name in self._names]
+
+    def _bounds_of(self, extremes: list[Statistic]) -> Array:
+        """Returns the size beyond which no step can change each rescaled discounted extreme."""
+        parameters = [*map(quantity, self._names), *(each.variable for each in extremes)]
+        update = Function(parameters, [each.update for each in extremes])
+        steps = update(*self._inputs, *(each.empty for each in extremes))
+        sizes = [np.abs(x).max(where=~np.isnan(x), initial=0) for x in steps]
+        return np.multiply([max(2, 1 / each.discount) for each in extremes], sizes)
+
     def initial_nodes(self, starts: Array) -> Array:
         """Returns the node with which an episode begins, for each start state."""
         return np.column_stack([starts, np.tile([0.0, *self._initial], (len(starts), 1))])
 
     def advance(
-        self, nodes: Array, rewards: Array, successor: Array, terminated: Array
+        self, nodes: Array, inputs: list[Array], successor: Array, terminated: Array
     ) -> tuple[Array, Array, Array]:
         """Returns each step's signal, whether it ends the episode, and the node that it reaches."""
         time, count = nodes[:, 1], len(self._relative)
         truncated = time + 1 == self._horizon
-        outputs = self._step(rewards, time + 1, terminated, truncated, *nodes[:, 2:].T)
-        columns = np.column_stack(np.broadcast_arrays(*outputs, rewards)[:-1])
-        statistic = columns[:, count:]
-        self._tracker.clip(torch.from_numpy(statistic))
-        signals = (columns[:, :count] * self._relative ** time[:, None]).sum(axis=1)
+        outputs = self._step(*inputs, time + 1, terminated, truncated, *nodes[:, 2:].T)
+        found = np.column_stack(np.broadcast_arrays(*outputs, time)[:-1])
+        statistic = found[:, count:]
+        extremes = statistic[:, : len(self._bounds)]
+        extremes.clip(-self._bounds, self._bounds, out=extremes)
+        signals = (found[:, :count] * self._relative ** time[:, None]).sum(axis=1)
         reached = np.column_stack([successor, np.minimum(time + 1, self._last_time), statistic])
         return signals, terminated | truncated, reached
 
@@ -113,7 +139,7 @@ class Product:
         outcome = np.arange(len(source)) + (table.first[pairs] - (counts.cumsum() - counts))[source]
         signals, ended, reached = self.advance(
             frontier[source // table.actions],
-            table.reward[outcome],
+            [each[outcome] for each in self._inputs],
             table.next[outcome],
             table.terminated[outcome],
         )

@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
@@ -23,21 +24,27 @@ class OptimalPolicy:
     def __init__(self, product: Product, actions: Array) -> None:
         self._product, self._actions = product, actions
         self._node: Array | None = None
+        self._action = 0
 
-    def __call__(self, state: int, reward: float | None = None) -> int:
+    def __call__(self, state: int, reward: ArrayLike | None = None) -> int:
         if reward is None:
             self._node = self._product.initial_nodes(np.array([state]))
         elif self._node is None:
             raise ValueError("an episode's first call must have reward=None")
         else:
-            step = np.array([reward], float), np.array([state]), np.zeros(1, bool)
-            _, _, self._node = self._product.advance(self._node, *step)
+            product, rewards, states = self._product, np.array([reward], float), np.array([state])
+            if rewards.shape[1:] != product.table.reward.shape[1:]:
+                example = product.table.reward[0].tolist()
+                raise ValueError(f"the table's rewards are like {example}, but got {reward!r}")
+            inputs = product.inputs(rewards, states, np.array([self._action]))
+            _, _, self._node = product.advance(self._node, inputs, states, np.zeros(1, bool))
         index = self._product.find(self._node)
         if index is None:
             raise ValueError(
                 f"state {state} cannot be reached this way, within the horizon that was solved"
             )
-        return int(self._actions[index])
+        self._action = int(self._actions[index])
+        return self._action
 
 
 @dataclass(frozen=True)
@@ -134,8 +141,9 @@ def solve(
 
     Args:
         table_or_env: `P[state][action] = [(probability, next state, reward, terminated), ...]`,
-            or an environment that has such a `P`, or its id.
-        objective: An objective that can run forwards and is not pooled.
+            or an environment that has such a `P`, or its id. A reward may be a tuple.
+        objective: An objective that can run forwards and is not pooled. It may read `reward` or
+            `reward[i]`, `observation` (the next state) and `action` (its index).
         start: A state, or a probability for each. By default the environment's own, or else 0.
         horizon: The most steps in an episode. By default the environment's time limit, unless all
             of the objective is discounted.

@@ -3,6 +3,9 @@
 Rewards and flags are [T, B] or [T]. Statistics have one more axis, of K, which may be left out of
 an input where K = 1. A flag is set where it is not zero. Results are float64 if any input is, and
 else float32; the arithmetic is always float64. NaN passes through, and no gradient does.
+
+In place of `rewards`, each function takes a mapping from the names in `objective.inputs` to arrays
+of that shape. "reward[i]" may also come from an entry "reward" that has one more axis.
 """
 
 from typing import Any

@@ -14,6 +14,14 @@ import numpy as np
 import torch
 
 from rra.algebra import Aggregator, as_objective
+from rra.algebra.quantities import (
+    REWARD_ONLY,
+    as_array,
+    column_names,
+    columns,
+    label,
+    vector_advice,
+)
 from rra.targets.recursions import scan_for
 from rra_kernels.capture import replayed
 from rra_kernels.cpu import recycling
@@ -23,8 +31,10 @@ from rra_kernels.launch import ITEM_SIZES, Backend, Layout
 from rra_kernels.planning import Plan
 
 INPUTS = ("rewards", "terminated", "truncated", "next_values", "values")
+"""A call's arrays, in order. An objective of several quantities has one for each, first."""
 _STATISTICS = ("next_values", "values")
 _CPU = torch.device("cpu")
+_ARRAYS = (np.ndarray, torch.Tensor)
 
 
 class Form(NamedTuple):
@@ -66,29 +76,36 @@ def _check_options(lam: Any, n_step: Any, bootstraps: bool) -> None:
 
 
 def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) -> None:
-    for name in ("rewards", *(("next_values", "values") if function == "gae" else ())):
+    quantities = column_names(len(objective.inputs))
+    labels = dict(zip(quantities, map(label, objective.inputs), strict=True))
+    for name in (*quantities, *(_STATISTICS if function == "gae" else ())):
         if name not in forms:
-            raise TypeError(f"{name} must be an array, not None")
-    rewards = forms["rewards"]
-    shape = list(rewards.shape)
-    if len(shape) not in (1, 2):
-        raise ValueError(f"rewards must have shape [T] or [T, B], not {shape}")
+            raise TypeError(f"{labels.get(name, name)} must be an array, not None")
+    for name, quantity in zip(quantities, objective.inputs, strict=True):
+        if len(forms[name].shape) not in (1, 2):
+            advice = f". {vector_advice(quantity)}" if len(forms[name].shape) == 3 else ""
+            raise ValueError(
+                f"{labels[name]} must have shape [T] or [T, B], not {list(forms[name].shape)}"
+                + advice
+            )
+    first, shape, device = labels["rewards"], list(forms["rewards"].shape), forms["rewards"].device
     for name, form in forms.items():
+        shown = labels.get(name, name)
         if form.type_name not in ITEM_SIZES:
             raise TypeError(
-                f"{name} must hold native floats, integers or booleans, not {form.type_name}"
+                f"{shown} must hold native floats, integers or booleans, not {form.type_name}"
             )
-        if (form.device or _CPU) != (rewards.device or _CPU):
+        if (form.device or _CPU) != (device or _CPU):
             raise ValueError(
-                f"{name} is on {form.device or _CPU}, but rewards are on {rewards.device or _CPU}"
+                f"{shown} is on {form.device or _CPU}, but {first} on {device or _CPU}"
             )
-        allowed, reason = [shape], "like rewards"
+        allowed, reason = [shape], f"like {first}"
         if name in _STATISTICS:
             allowed = [[*shape, objective.size], *[shape] * (objective.size == 1)]
-            reason = f"like rewards, and then the statistics {objective.names} of {objective}"
+            reason += f", and then the statistics {objective.names} of {objective}"
         if list(form.shape) not in allowed:
             raise ValueError(
-                f"{name} must have shape {allowed[-1]} ({reason}), not {list(form.shape)}"
+                f"{shown} must have shape {allowed[-1]} ({reason}), not {list(form.shape)}"
             )
 
 
@@ -104,7 +121,9 @@ class Call:
         given: Sequence[tuple[Any, ...] | None],
     ) -> None:
         objective = as_objective(objective)
-        forms = {name: Form(*x) for name, x in zip(INPUTS, given, strict=True) if x is not None}
+        quantities = column_names(len(objective.inputs))
+        named = zip((*quantities, *INPUTS[1:]), given, strict=True)
+        forms = {name: Form(*x) for name, x in named if x is not None}
         _check_arrays(function, objective, forms)
         _check_options(lam, n_step, "next_values" in forms)
         self.scan = scan_for(function, objective, forms, float(lam), n_step and int(n_step))
@@ -116,7 +135,7 @@ class Call:
             self._shapes[0] = tuple(shape)
         if function == "gae":
             self._shapes[1] = tuple(forms["values"].shape)
-        numbers = [forms[name].type_name for name in ("rewards", *_STATISTICS) if name in forms]
+        numbers = [forms[name].type_name for name in (*quantities, *_STATISTICS) if name in forms]
         is_single_precision = "float64" not in numbers and any("float" in name for name in numbers)
         self._type_name = "float32" if is_single_precision else "float64"
         self._dtype = getattr(np if self.device is None else torch, self._type_name)
@@ -156,19 +175,21 @@ def prepare(threads: int, *arguments: Any) -> tuple[Call, Plan, bool]:
     return call, call.plan(backend_for(device, threads)), recycle
 
 
-def as_array(name: str, given: Any) -> Any:
-    if isinstance(given, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array: say what its gaps hold, with .filled()")
-    try:
-        return np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{name} is not an array of one shape: {error}") from None
+@lru_cache(maxsize=1024)
+def _inputs_of(text: str) -> tuple[str, ...]:
+    return as_objective(text).inputs
 
 
 def run(
     function: str, objective: Aggregator | str, lam: float, n_step: int | None, given: Sequence[Any]
 ) -> list[Any]:
-    """Returns the outputs of the batched `function`. `given` holds the INPUTS, None if absent."""
+    """Returns the outputs of the batched `function`. `given` holds the INPUTS, None if absent.
+
+    Its first entry is the rewards, or a mapping of quantities.
+    """
+    names = _inputs_of(objective) if type(objective) is str else as_objective(objective).inputs
+    if names != REWARD_ONLY or type(given[0]) not in _ARRAYS:
+        given = *columns(names, given[0]), *given[1:]
     arrays: list[Any] = []
     forms: list[tuple[Any, ...] | None] = []
     for each in given:
@@ -181,7 +202,7 @@ def run(
             forms.append((each.dtype, each.shape, each.stride(), each.device))
         else:
             if type(each) is not np.ndarray:
-                each = as_array(INPUTS[len(forms)], each)
+                each = as_array((*map(label, names), *INPUTS[1:])[len(forms)], each)
             if n_step:
                 each = np.ascontiguousarray(each)
             forms.append((each.dtype, each.shape, each.strides, None))

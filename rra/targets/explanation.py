@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from rra.algebra import Aggregator, as_objective, text
-from rra.algebra.fold import REWARD, Fold, unmarked
+from rra.algebra.fold import Fold, unmarked
+from rra.algebra.quantities import REWARD, REWARD_ONLY, quantity
 from rra.targets.calls import Call
 from rra.targets.channels import channels_of
 from rra.targets.methods import automatic
@@ -21,8 +22,11 @@ _EXAMPLE_PROCESSORS = 132
 
 def _equations(fold: Fold, mark: str) -> list[str]:
     names = {x: name + mark for x, name in zip(fold.variables, fold.names, strict=True)}
+    names |= {quantity(name): name for name in fold.reads}
+    if "r" not in fold.reads:
+        names[REWARD] = "r"
     pairs = zip(fold.names, fold.statistics, strict=True)
-    return [f"  {name} = {text.of_graph(x.update, names | {REWARD: 'r'})}" for name, x in pairs]
+    return [f"  {name} = {text.of_graph(x.update, names)}" for name, x in pairs]
 
 
 def _statistics(fold: Fold) -> list[str]:
@@ -67,7 +71,8 @@ def _source(objective: Aggregator, backend: str) -> str:
         raise ValueError(f'source must be "numba" or "triton", not {backend!r}')
     numbers = np.empty((*_EXAMPLE_SHAPE, objective.size), np.float32)
     flags = np.empty(_EXAMPLE_SHAPE, bool)
-    arrays = np.empty(_EXAMPLE_SHAPE, np.float32), flags, flags, numbers, numbers
+    quantities = [np.empty(_EXAMPLE_SHAPE, np.float32)] * len(objective.inputs)
+    arrays = *quantities, flags, flags, numbers, numbers
     call = Call("gae", objective, 0.95, None, [(x.dtype, x.shape, x.strides, None) for x in arrays])
     return f"# rra.gae on float32 {list(_EXAMPLE_SHAPE)}\n{call.plan(backends[backend]).source()}"
 
@@ -80,7 +85,10 @@ def explain(objective: Aggregator | str, source: str | None = None) -> str:
     objective = as_objective(objective)
     fold = objective.fold
     names = dict(zip(fold.variables, fold.names, strict=True))
-    lines = [str(objective), "", *_statistics(fold), ""]
+    lines = [str(objective), ""]
+    if objective.inputs != REWARD_ONLY:
+        lines += [f"Each step gives: {', '.join(objective.inputs)}", ""]
+    lines += [*_statistics(fold), ""]
     lines += [
         "Bellman equation (' is at the next state; init after the last)",
         *_equations(fold, "'"),

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from rra.algebra import Aggregator
-from rra.algebra.fold import REWARD, Fold
+from rra.algebra.fold import Fold
 from rra.algebra.forward import Forward, NotForward, forward
+from rra.algebra.quantities import bound_to_columns, names_in, quantity
 from rra_kernels.graph import Node, substitute
 from rra_kernels.scan import FIRST, Scan, column, flag, state, states
 from rra_kernels.symbols import Symbol, apply, number
@@ -77,10 +78,11 @@ def appended(
 def held(value: Node, previous: Node, ends: Sequence[Node]) -> Node:
     """Returns `value`, or `previous` while it is undefined, as top_k is on too few rewards.
 
-    A NaN reward passes through, and so does any value at the end of an episode.
+    A quantity that is NaN passes through, and so does any value at the end of an episode.
     """
     defined = abs(Symbol(value)) < math.inf
-    return select([defined.node, Symbol(REWARD).isnan().node, *ends], value, previous)
+    missing = [Symbol(quantity(name)).isnan().node for name in names_in([value])]
+    return select([defined.node, *missing, *ends], value, previous)
 
 
 def restarting(
@@ -109,10 +111,9 @@ def _forward(function: str, objective: Aggregator, given: Collection[str]) -> Sc
     return restarting([*initial, 0.0], [*after, value], ends, [apply("sub", value, previous).node])
 
 
-def scan_for(
+def _scan(
     function: str, objective: Aggregator, given: Collection[str], lam: float, n_step: int | None
 ) -> Scan:
-    """Returns the scan of the batched `function`, when it is given the inputs of these names."""
     if function in ("running", "signals"):
         return _forward(function, objective, given)
     fold = objective.fold
@@ -125,3 +126,12 @@ def scan_for(
         pairs = zip(fold.value(stat), expected, strict=True)
         return replace(scan, outputs=(tuple(apply("sub", *pair).node for pair in pairs), stat))
     return scan
+
+
+def scan_for(
+    function: str, objective: Aggregator, given: Collection[str], lam: float, n_step: int | None
+) -> Scan:
+    """Returns the scan of the batched `function`, when it is given the arrays of these names."""
+    scan = _scan(function, objective, given, lam, n_step)
+    step, *outputs = (bound_to_columns(x, objective.inputs) for x in (scan.step, *scan.outputs))
+    return replace(scan, step=step, outputs=tuple(outputs))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rra.algebra import Aggregator
 from rra.algebra.aggregator import BY_HANDLE
+from rra.algebra.quantities import columns
 from rra.targets import calls
 
 
@@ -15,7 +16,10 @@ from rra.targets import calls
 def _batched(
     function: str, handle: str, lam: float, n_step: int | None, given: Sequence[Tensor | None]
 ) -> list[Tensor]:
-    return calls.run(function, BY_HANDLE[handle], lam, n_step, given)
+    """`given` holds a tensor for each of the objective's inputs, and then the other INPUTS."""
+    objective = BY_HANDLE[handle]
+    quantities = dict(zip(objective.inputs, given, strict=False))
+    return calls.run(function, objective, lam, n_step, (quantities, *given[len(quantities) :]))
 
 
 @_batched.register_fake
@@ -34,6 +38,7 @@ def _tensor(x: Any) -> Tensor:
 def run(
     function: str, objective: Aggregator, lam: float, n_step: int | None, given: Sequence[Any]
 ) -> list[Any]:
+    given = [*columns(objective.inputs, given[0]), *given[1:]]
     tensors = [x if x is None else _tensor(x) for x in given]
     outputs: list[Tensor] = _batched(function, objective.handle, float(lam), n_step, tensors)
     return outputs if isinstance(given[0], Tensor) else [x.numpy() for x in outputs]

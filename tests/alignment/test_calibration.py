@@ -135,3 +135,18 @@ def test_add_keeps_the_library():
 def test_mistakes_are_named(attempt, message):
     with pytest.raises((ValueError, TypeError), match=message):
         attempt()
+
+
+def test_ranking_by_other_quantities():
+    random = np.random.default_rng(0)
+    episodes = [{x: random.normal(size=n) for x in ("reward", "cost")} for n in range(2, 12)]
+    calibrator = rra.Calibrator(0.9, percentile=0, objective="total() - 5*max().of(cost)")
+    calibrated = calibrator.fit(episodes)
+    values = [each["reward"].sum() - 5 * each["cost"].max() for each in episodes]
+    returns = [np.polyval(each[::-1], 0.9) for each in calibrated]
+    assert (np.argsort(values) == np.argsort(returns)).all()
+    assert_allclose(calibrator.add(episodes[3]), calibrated[3])
+    flat = {x: np.concatenate([each[x] for each in episodes]) for x in calibrator.inputs}
+    assert_allclose(calibrator.fit(flat, lengths=range(2, 12)), np.concatenate(calibrated))
+    with pytest.raises(ValueError, match="reads 'cost'"):
+        calibrator.add([1.0])

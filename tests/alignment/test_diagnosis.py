@@ -66,3 +66,12 @@ def test_theorem_1_holds_for_the_exact_discounted_values(seed):
     largest = abs(rewards).max() / (1 - gamma)
     bound = rra.suboptimality_bound(gamma, longest_episode=4, largest_value=largest)
     assert -1e-12 <= rra.solve(P, "total()").value - total <= bound.total
+
+
+def test_episodes_of_several_quantities():
+    episodes = [{"reward": [[0, 9], [4, 9]]}, {"reward": [[3, 0]]}]
+    found = rra.diagnose(episodes, "dsum(0.5).of(reward[0])", against="total().of(reward[0])")
+    assert (found.totals.tolist(), found.discounted.tolist()) == ([4, 3], [2, 3])
+    assert found.rank_correlation == pytest.approx(-1)
+    with pytest.raises(ValueError, match="name its parts"):
+        rra.diagnose(episodes, 0.5)

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import rra
+from rra import agg
 from rra.exact import product
-from tests.definitions import DEFINITIONS, cases
+from tests.definitions import DEFINITIONS, cases, reach_avoid
 
 PER_EPISODE = [text for text in DEFINITIONS if text not in ("sharpe()", "sortino()")]
 COMPOSITE = {
@@ -146,3 +147,118 @@ def test_refusals(monkeypatch):
     monkeypatch.setattr(product, "MAX_STATES", 1000)
     with pytest.raises(ValueError, match=r"too large.*shorter horizon"):
         rra.solve("rra/Grid-v0", "variance()")
+
+
+OF_TWO_REWARDS = {
+    "total().of(reward[0]) - 2*max().of(reward[1])": lambda a, b: a.sum() - 2 * b.max(),
+    "minimum(total().of(reward[0]), floor(total().of(4*reward[1]) / 2))": lambda a, b: min(
+        a.sum(), (4 * b).sum() // 2
+    ),
+    "reach_avoid(reward[0], reward[1] + 0.5)": lambda a, b: reach_avoid(a, b + 0.5),
+    "dmax(0.8).of(reward[0]) + dmin(0.7).of(8*reward[1])": lambda a, b: (
+        DEFINITIONS["dmax(0.8)"](a) + DEFINITIONS["dmin(0.7)"](8 * b)
+    ),
+    "mean().of(reward[0]) * total().of(reward[1] > 0)": lambda a, b: a.mean() * (b > 0).sum(),
+}
+
+
+def with_rewards(P, reward):
+    """The table with `reward(action, next state, old reward)` in place of each reward."""
+    return [
+        [[(p, s, reward(a, s, r), end) for p, s, r, end in x] for a, x in enumerate(by_action)]
+        for by_action in P
+    ]
+
+
+@pytest.mark.parametrize("text", OF_TWO_REWARDS)
+@pytest.mark.parametrize("seed", range(4))
+def test_two_rewards_match_brute_force(text, seed):
+    random = np.random.default_rng(seed)
+    P = with_rewards(
+        random_table(random, ends=0.1 * seed), lambda a, s, r: (r, random.integers(-4, 5) / 4)
+    )
+
+    def definition(rewards):
+        return OF_TWO_REWARDS[text](*rewards.T)
+
+    solution, expected = rra.solve(P, text, horizon=4), brute_force(P, definition, 4)
+    assert solution.value == pytest.approx(expected)
+    assert brute_force(P, definition, 4, replaying(solution)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_observation_and_the_action(seed):
+    P = random_table(np.random.default_rng(seed), ends=0.1)
+    spelt_out = with_rewards(P, lambda a, s, r: (r, s, a))
+
+    def definition(steps):
+        return steps[:, 0].max() * steps[:, 1].mean() - steps[:, 2].var()
+
+    solution = rra.solve(P, "max()*mean().of(observation) - variance().of(action[0])", horizon=4)
+
+    def choose(states, steps):
+        return replaying(solution)(states, [step[0] for step in steps])
+
+    assert solution.value == pytest.approx(brute_force(spelt_out, definition, 4))
+    assert solution.value == pytest.approx(brute_force(spelt_out, definition, 4, choose))
+
+
+DEPTHS = 1, 2, 3, 4, 4, 4, 7, 7, 9, 10
+TREASURES = 1, 2, 3, 5, 8, 16, 24, 50, 74, 124
+
+
+def deep_sea_treasure():
+    """MO-Gymnasium's concave map: the rewards are the treasure, and -1 a step."""
+
+    def outcome(row, column, down, right):
+        y, x = row + down, column + right
+        if not (0 <= x <= 10 and 0 <= y <= (*DEPTHS, 10)[x]):
+            y, x = row, column
+        found = x < 10 and y == DEPTHS[x]
+        return 1, 11 * y + x, (TREASURES[x] if found else 0, -1), found
+
+    moves = (-1, 0), (1, 0), (0, -1), (0, 1)
+    return [[[outcome(*cell, *move)] for move in moves] for cell in np.ndindex(11, 11)]
+
+
+@pytest.mark.parametrize(
+    "point", [*zip(TREASURES, (-1, -3, -5, -7, -8, -9, -13, -14, -17, -19), strict=True)]
+)
+@pytest.mark.filterwarnings("ignore:.*reward returned by")
+def test_each_point_of_the_concave_deep_sea_treasure_is_an_optimum(point):
+    treasure, time = agg.total().of("reward[0]"), agg.total().of("reward[1]")
+    env = gymnasium.make("rra/Tabular-v0", P=deep_sea_treasure(), max_episode_steps=30)
+    solution = rra.solve(env, treasure + 1000 * agg.minimum(time - point[1], 0))
+    policy, state, reward, ended, sums = solution.policy(), env.reset()[0], None, False, np.zeros(2)
+    while not ended:
+        state, reward, ended, _, _ = env.step(policy(state, reward))
+        sums += reward
+    assert (solution.value, tuple(sums)) == (point[0], point)
+
+
+def test_fishwood():
+    """The place decides the catch, and the action the next place. An episode starts in the wood."""
+    catches = (0.1, (1, 0)), (0.9, (0, 1))
+    P = [
+        [[(p, action, catch, False), (1 - p, action, (0, 0), False)] for action in range(2)]
+        for p, catch in catches
+    ]
+    fish, wood = agg.total().of("reward[0]"), agg.total().of("reward[1]")
+    utility = agg.minimum(fish, agg.floor(wood / 2))
+    assert str(utility) == "minimum(total().of(reward[0]), floor(total().of(reward[1]) / 2))"
+    assert rra.solve(P, str(utility), 1, horizon=200).value == pytest.approx(16.2066, abs=5e-5)
+
+
+def test_refusals_with_vector_rewards():
+    P = [[[(1, 0, (1, 2), False)]]]
+    with pytest.raises(ValueError, match=r'total\(\).of\("reward\[0\]'):
+        rra.solve(P, "dsum(0.5)")
+    with pytest.raises(ValueError, match=r"'cost', but the table has reward\[0\], reward\[1\]"):
+        rra.solve(P, "dsum(0.5).of(cost)")
+    with pytest.raises(ValueError, match=r"P\[0\]\[1\].*tuples of one length"):
+        rra.solve([[*P[0], [(1, 0, 1, False)]]], "dsum(0.5)")
+    with pytest.raises(ValueError, match="vectors"):
+        rra.terminal_value(P)
+    policy = rra.solve(P, "dsum(0.5).of(reward[1])").policy()
+    with pytest.raises(ValueError, match=r"like \[1.0, 2.0\]"):
+        policy(policy(0, None), 1.0)

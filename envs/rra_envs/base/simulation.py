@@ -13,7 +13,10 @@ Array = NDArray[Any]
 State = dict[str, Array]
 """Everything that changes during an episode. Each array has a row per parallel environment."""
 Outcome = tuple[Array, Array, Array, dict[str, Array]]
-"""The rewards, terminated and truncated flags, each [N], and the info of one batched step."""
+"""The rewards, terminated and truncated flags, each [N], and the info of one batched step.
+
+Vector rewards are [N, k].
+"""
 
 
 class Simulation(gymnasium.Env[Any, Any], ABC):
@@ -53,13 +56,13 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         self.state = self.initial_state(1, self.np_random)
         return self.observe(self.state)[0], {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         actions = checked_actions(self, np.asarray(action)[None], 1)
         rewards, terminated, truncated, info = self.transition(self.state, actions, self.np_random)
         flags = bool(terminated[0]), bool(truncated[0])
         return (
             self.observe(self.state)[0],
-            float(rewards[0]),
+            float(rewards[0]) if rewards.ndim == 1 else rewards[0],
             *flags,
             {k: x[0] for k, x in info.items()},
         )
@@ -118,6 +121,8 @@ class Batched(VectorEnv[Any, Any, Any]):
         self.single_action_space = simulation.action_space
         self.observation_space = batch_space(simulation.observation_space, num_envs)
         self.action_space = batch_space(simulation.action_space, num_envs)
+        if hasattr(simulation, "reward_space"):
+            self.reward_space = simulation.reward_space  # of one environment, as in MO-Gymnasium
         self._state: State = {}
         self._elapsed = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
@@ -175,7 +180,7 @@ class Batched(VectorEnv[Any, Any, Any]):
                 )
             self._reset_where(resetting)
             rewards, terminated, truncated = (
-                np.where(resetting, 0.0, rewards),
+                np.where(resetting, 0.0, rewards.T).T,
                 terminated & ~resetting,
                 truncated & ~resetting,
             )

@@ -27,13 +27,15 @@ class Table:
     """Holds `P[state][action] = [(probability, next state, reward, terminated), ...]` as arrays.
 
     The outcomes of the pair `state * actions + action` are the rows from `first[pair]` up to
-    `first[pair + 1]`. `start` is the initial state, or a probability for each state.
+    `first[pair + 1]`. `start` is the initial state, or a probability for each state. A reward is a
+    number, or everywhere a tuple of k numbers: `reward` is then [outcomes, k].
     """
 
     def __init__(self, P: Any, start: Any = 0) -> None:
         by_state = [_listed(x, f"P[{s}]") for s, x in enumerate(_listed(P, "P"))]
         self.states, self.actions = len(by_state), len(by_state[0])
         pairs = []
+        self._reward_shape: tuple[int, ...] | None = None
         for state, by_action in enumerate(by_state):
             if len(by_action) != self.actions:
                 raise ValueError(
@@ -41,20 +43,30 @@ class Table:
                 )
             pairs += [self._outcomes(x, f"P[{state}][{a}]") for a, x in enumerate(by_action)]
         self.first = np.cumsum([0, *map(len, pairs)])
-        self.probability, following, self.reward, terminated = np.concatenate(pairs).T.copy()
+        rows = np.concatenate(pairs)
+        self.probability, following, terminated = rows[:, :3].T.copy()
+        self.reward = rows[:, 3:].reshape(-1, *self._reward_shape or ()).copy()
         self.next, self.terminated = following.astype(int), terminated.astype(bool)
         self.start = self._start(start)
 
     def _outcomes(self, given: Any, where: str) -> Any:
+        """Returns a row for each outcome: probability, next state, terminated, then the reward."""
         try:
-            outcomes = np.array(given, float)
-            probability, following, _, _ = outcomes.T
+            probability, following, rewards, terminated = (
+                np.array(each, float) for each in zip(*given, strict=True)
+            )
+            outcomes = np.column_stack([np.array([probability, following, terminated]).T, rewards])
         except (TypeError, ValueError):
-            outcomes = np.zeros(0)
-        if outcomes.ndim != 2 or not np.isfinite(outcomes).all():
+            outcomes = np.zeros((0, 0))
+        if outcomes.shape[1] < 4 or not np.isfinite(outcomes).all():
             raise ValueError(
                 f"{where} must list finite (probability, next state, reward, terminated)"
             )
+        if self._reward_shape not in (None, rewards.shape[1:]):
+            raise ValueError(
+                f"the rewards of {where} and P[0][0] must all be numbers, or tuples of one length"
+            )
+        self._reward_shape = rewards.shape[1:]
         if probability.min() < 0 or abs(probability.sum() - 1) > 1e-6:
             raise ValueError(
                 f"the probabilities of {where} must sum to 1, not {probability.tolist()}"
@@ -75,7 +87,7 @@ class Table:
             )
         return shares / shares.sum()
 
-    def as_lists(self) -> list[list[list[tuple[float, int, float, bool]]]]:
+    def as_lists(self) -> list[list[list[tuple[float, int, Any, bool]]]]:
         columns = self.probability, self.next, self.reward, self.terminated
         rows = list(zip(*(x.tolist() for x in columns), strict=True))
         pairs = [rows[a:b] for a, b in zip(self.first[:-1], self.first[1:], strict=True)]

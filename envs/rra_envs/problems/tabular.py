@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 from rra_envs.base.simulation import (
     Array,
@@ -22,7 +22,8 @@ _CELL = 48
 class Tabular(Simulation):
     """The MDP `P[state][action] = [(probability, next state, reward, terminated), ...]`.
 
-    `start` is the initial state, or a probability for each state.
+    `start` is the initial state, or a probability for each state. Where the rewards are tuples, a
+    step's reward is an array in `reward_space`, as in MO-Gymnasium.
     """
 
     id = "rra/Tabular-v0"
@@ -36,6 +37,8 @@ class Tabular(Simulation):
         self.P, self.initial_state_distrib = table.as_lists(), table.start
         self.observation_space = Discrete(table.states)
         self.action_space = Discrete(table.actions)
+        if table.reward.ndim > 1:
+            self.reward_space = Box(table.reward.min(0), table.reward.max(0), dtype=np.float64)
         # A pair's probabilities sum to 1, so its outcomes share out the interval [pair, pair + 1).
         self._edges = np.cumsum(table.probability)
 

@@ -4,7 +4,7 @@ Episode e is `rewards[edges[e]:edges[e + 1]]`.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,11 @@ def kernel(words):
 # Each lane of a vector folds an episode from its end, and then takes the next one. The lanes read
 # blocks of their own rewards, and a transposition turns those into steps.
 _FOLD = """\
-        table, held, block = floats(words[5]), stack({size} * 64), stack(64 * {width})
-        lanes = integers(stack(24 * {width}))  # episode, address and steps left, for each
+        table, held, block = floats(words[5]), stack({size} * 64), stack({inputs} * 64 * {width})
+        lanes = integers(stack(24 * {width}))  # episode, position and steps left, for each
         for lane in range({width}):
             lanes[3 * lane], lanes[3 * lane + 2] = -1, 0
-        ahead = rewards + edges[last] * {item} - {prefetched}
+        ahead = edges[last]
         while True:
             steps, busy = 1 << 62, -1
             for lane in range({width}):
@@ -48,7 +48,7 @@ _FOLD = """\
                     if last > first:
                         last -= 1
                         lanes[3 * lane] = last
-                        lanes[3 * lane + 1] = rewards + edges[last + 1] * {item}
+                        lanes[3 * lane + 1] = edges[last + 1]
                         lanes[3 * lane + 2] = edges[last + 1] - edges[last]
                         for k in range({size}):
                             floats(held)[k * {width} + lane] = table[last * {size} + k]
@@ -61,7 +61,7 @@ _FOLD = """\
                     lanes[3 * lane + 1] = lanes[3 * busy + 1]
 {run}
             for lane in range({width}):
-                lanes[3 * lane + 1] -= steps * {item}
+                lanes[3 * lane + 1] -= steps
                 lanes[3 * lane + 2] -= steps * (lanes[3 * lane] >= 0)
 """
 _SHIFT = """\
@@ -75,24 +75,34 @@ _SHIFT = """\
 """
 
 
-def _run_of_steps(out: Writer, step: Sequence[Node], dtype: str) -> None:
-    """Writes the loop that folds the next `steps` rewards of each lane's episode into its state."""
-    item, slots = ITEM_SIZES[dtype], [f"held + {64 * k}" for k in range(len(step))]
+def _transpose_into(out: Writer, block: str, name: str, dtype: str, ends: Sequence[str]) -> None:
+    """Writes code that loads `count` steps of an input for each lane, and stores them by step."""
+    item = ITEM_SIZES[dtype]
+    for line in range(0, item * WIDTH * WIDTH, 64):
+        out.line(f"prefetch({name} + ahead * {item} - {_PREFETCHED_BYTES - line})")
+    loads = [f'load({name} + ({x} - back) * {item}, count, "{dtype}", {WIDTH}, 1)[0]' for x in ends]
+    out.line(f"columns = transpose({', '.join(out.assign('r', loads))})")
+    for k in range(WIDTH):
+        out.line(f'store({block} + {64 * k}, {WIDTH}, "float64", (columns[{k}],))')
+
+
+def _run_of_steps(out: Writer, step: Sequence[Node], dtypes: Mapping[str, str]) -> None:
+    """Writes the loop that folds the next `steps` steps of each lane's episode into its state."""
+    slots = [f"held + {64 * k}" for k in range(len(step))]
     before = out.assign("s", [f'load({x}, {WIDTH}, "float64", {WIDTH}, 1)[0]' for x in slots])
     ends = out.assign("end", [f"lanes[{3 * lane + 1}]" for lane in range(WIDTH)])
     with out.block(f"for done in range(0, steps, {WIDTH})"):
         out.line(f"count = min({WIDTH}, steps - done)")
-        out.line(f"back = (done + count) * {item}")
-        out.line(f"ahead -= count * {item * WIDTH}")
-        for line in range(0, item * WIDTH * WIDTH, 64):
-            out.line(f"prefetch(ahead + {line})")
-        rows = out.assign("r", [f'load({x} - back, count, "{dtype}", {WIDTH}, 1)[0]' for x in ends])
-        out.line(f"columns = transpose({', '.join(rows)})")
-        for k in range(WIDTH):
-            out.line(f'store(block + {64 * k}, {WIDTH}, "float64", (columns[{k}],))')
+        out.line("back = done + count")
+        out.line(f"ahead -= count * {WIDTH}")
+        blocks = {name: f"block + {64 * WIDTH * index}" for index, name in enumerate(dtypes)}
+        for name, dtype in dtypes.items():
+            _transpose_into(out, blocks[name], name, dtype, ends)
         with out.block("for k in range(count - 1, -1, -1)"):
-            out.line(f'(reward,) = load(block + 64 * k, {WIDTH}, "float64", {WIDTH}, 1)')
-            names = named(states(len(step)), before) | {column("rewards"): "reward"}
+            names = named(states(len(step)), before)
+            for name, block in blocks.items():
+                names[column(name)] = f"{name}_k"
+                out.line(f'({name}_k,) = load({block} + 64 * k, {WIDTH}, "float64", {WIDTH}, 1)')
             out.assign("s", out.assign("after", out.express(step, names)))
     for slot, name in zip(slots, before, strict=True):
         out.line(f'store({slot}, {WIDTH}, "float64", ({name},))')
@@ -115,19 +125,21 @@ def _launcher(source: str, constants: Sequence[float] = ()) -> Callable[..., Non
     return launch
 
 
-def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
-    """Returns `fold(cpu, rewards, edges, table)`, which folds each episode from its last reward.
+def folder(step: tuple[Node, ...], dtypes: Mapping[str, str]) -> Callable[..., None]:
+    """Returns `fold(cpu, inputs, edges, table)`, which folds each episode from its last step.
 
-    `table` is float64 [episodes, size]. It holds the initial states, and receives the final ones.
+    `dtypes` gives each input's name and type, in order, and the first is "rewards". `table` is
+    float64 [episodes, size]. It holds the initial states, and receives the final ones.
     """
     out = Writer(lambda text: f"splat({text}, {WIDTH})")
-    _run_of_steps(out, lower(step), dtype)
-    numbers = (
-        f"c{n} = splat(as_float(words[{6 + n}]), {WIDTH})" for n in range(len(out.constants))
-    )
-    run = "\n".join(" " * 12 + line for line in (*numbers, *out.lines))
-    sizes = {"size": len(step), "item": ITEM_SIZES[dtype], "prefetched": _PREFETCHED_BYTES}
-    return _launcher(_HEAD + _FOLD.format(run=run, width=WIDTH, **sizes), out.constants)
+    _run_of_steps(out, lower(step), dtypes)
+    head = [f"{name} = words[{6 + n}]" for n, name in enumerate(list(dtypes)[1:])]
+    for n in range(len(out.constants)):
+        head.append(f"c{n} = splat(as_float(words[{6 + len(head)}]), {WIDTH})")
+    run = "\n".join(" " * 12 + line for line in (*head, *out.lines))
+    source = _HEAD + _FOLD.format(run=run, width=WIDTH, size=len(step), inputs=len(dtypes))
+    launch = _launcher(source, out.constants)
+    return lambda cpu, inputs, edges, table: launch(cpu, inputs[0], edges, table, *inputs[1:])
 
 
 def shifter(dtype: str) -> Callable[..., None]:

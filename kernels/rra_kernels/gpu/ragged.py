@@ -1,6 +1,6 @@
 """Triton's form of the kernels in `cpu.ragged`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,11 +28,13 @@ def kernel(rewards, edges, amounts, out):
 """
 
 
-def fold_source(step: tuple[Node, ...]) -> tuple[str, list[float]]:
+def fold_source(
+    step: tuple[Node, ...], inputs: Sequence[str] = ("rewards",)
+) -> tuple[str, list[float]]:
     """Returns the fold's Triton source, and the numbers that it takes as `constants`."""
     out, size, step = writer(), len(step), lower(step)
     out.line('@triton.jit(do_not_specialize=["episodes"])')
-    with out.block("def kernel(rewards, edges, table, constants, episodes)"):
+    with out.block(f"def kernel({', '.join(inputs)}, edges, table, constants, episodes)"):
         out.line(
             f"episode = tl.program_id(0).to(tl.int64) * {_EPISODES} + tl.arange(0, {_EPISODES})"
         )
@@ -44,13 +46,12 @@ def fold_source(step: tuple[Node, ...]) -> tuple[str, list[float]]:
         with out.block("while tl.max(end - start) > 0"):
             backs = range(1, 2 + (_UNROLLED - 1) // size)
             valid = out.assign("valid", [f"end - {back} >= start" for back in backs])
-            loads = [
-                f"tl.load(rewards + end - {x}, {y})" for x, y in zip(backs, valid, strict=True)
-            ]
-            for reward, taken in zip(out.assign("r", loads), valid, strict=True):
-                names = named(states(size), before) | {
-                    column("rewards"): f"{reward}.to(tl.float64)"
-                }
+            for name in inputs:
+                pairs = zip(backs, valid, strict=True)
+                out.assign(f"{name}_", [f"tl.load({name} + end - {x}, {y})" for x, y in pairs])
+            for index, taken in enumerate(valid):
+                names = named(states(size), before)
+                names |= {column(name): f"{name}_{index}.to(tl.float64)" for name in inputs}
                 after = out.assign("after", out.express(step, names))
                 out.assign("s", map(f"tl.where({taken}, {{}}, {{}})".format, after, before))
             out.line(f"end -= {len(backs)}")
@@ -67,11 +68,11 @@ def _launch(gpu: Gpu, source: str, programs: int, *arguments: Any, warps: int) -
         define(source)[programs,](*arguments, num_warps=warps)
 
 
-def folder(step: tuple[Node, ...], dtype: str) -> Callable[..., None]:
-    source, numbers = fold_source(step)
+def folder(step: tuple[Node, ...], dtypes: Mapping[str, str]) -> Callable[..., None]:
+    source, numbers = fold_source(step, list(dtypes))
 
-    def fold(gpu: Gpu, rewards: Any, edges: Any, table: Any) -> None:
-        arguments = rewards, edges, table, table.new_tensor([*numbers, 0]), len(table)
+    def fold(gpu: Gpu, inputs: Any, edges: Any, table: Any) -> None:
+        arguments = *inputs, edges, table, table.new_tensor([*numbers, 0]), len(table)
         _launch(gpu, source, -(-len(table) // _EPISODES), *arguments, warps=1)
 
     return fold

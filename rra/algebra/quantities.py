@@ -1,0 +1,116 @@
+"""The named numbers of a step that an objective reads, and how they are found in a mapping.
+
+A name is a key, such as "reward" or "cost", or a key and an index, such as "reward[1]".
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rra_kernels.graph import Node, leaf, leaves, substitute
+from rra_kernels.scan import column
+
+
+def quantity(name: str) -> Node:
+    """Returns the leaf that stands for the named quantity in a graph."""
+    return leaf("quantity", name)
+
+
+REWARD = quantity("reward")
+REWARD_ONLY = ("reward",)
+"""The inputs of an objective that names no other quantity."""
+
+
+def split_name(name: str) -> tuple[str, int | None]:
+    """Returns a name's key and index: ("reward", 1) for "reward[1]", ("cost", None) for "cost"."""
+    key, _, rest = name.rpartition("[")
+    if key and rest.endswith("]") and rest[:-1].isdecimal():
+        return key, int(rest[:-1])
+    return name, None
+
+
+def names_in(roots: Iterable[Node]) -> tuple[str, ...]:
+    """Returns the names of the quantities that the graphs read, sorted with the reward first.
+
+    Sorting gives equal graphs, such as those of a + b and b + a, one order.
+    """
+
+    def order(name: str) -> tuple[bool, str, int, str]:
+        key, index = split_name(name)
+        return key != "reward", key, -1 if index is None else index, name
+
+    return tuple(sorted((node.label for node in leaves(roots, "quantity")), key=order))
+
+
+def column_names(count: int) -> list[str]:
+    """Returns a kernel's names for its quantities. A user's own names never enter its source."""
+    return [f"rewards{index or ''}" for index in range(count)]
+
+
+def bound_to_columns(roots: Iterable[Node], names: Sequence[str]) -> tuple[Node, ...]:
+    """Returns the graphs with the named quantities read from a kernel's `column_names`."""
+    loads = map(column, column_names(len(names)))
+    return substitute(roots, dict(zip(map(quantity, names), loads, strict=True)))
+
+
+def as_mapping(given: Any) -> Mapping[str, Any]:
+    """Returns a mapping of quantities unchanged. Anything else is taken to be the rewards."""
+    return given if isinstance(given, Mapping) else {"reward": given}
+
+
+def as_array(name: str, given: Any) -> Any:
+    """Returns a tensor unchanged, and anything else as a NumPy array."""
+    if isinstance(given, torch.Tensor):
+        return given
+    if isinstance(given, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array: say what its gaps hold, with .filled()")
+    try:
+        return np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} is not an array of one shape: {error}") from None
+
+
+def columns(names: Sequence[str], given: Any) -> list[Any]:
+    """Returns the entry of the mapping `given` for each name, without copying an array.
+
+    Where there is no entry "key[i]", it is a view of the last axis of the entry "key".
+    """
+    given = as_mapping(given)
+    return [given[name] if name in given else _component(name, given) for name in names]
+
+
+def _component(name: str, given: Mapping[str, Any]) -> Any:
+    key, index = split_name(name)
+    if index is None or key not in given:
+        keys = ", ".join(map(repr, given)) or "none"
+        is_vector = any(split_name(str(each))[0] == name for each in given)
+        advice = f". {vector_advice(name)}" if is_vector else ""
+        raise ValueError(f"the objective reads {name!r}, but the keys given are {keys}{advice}")
+    vector = as_array(key, given[key])
+    if not vector.ndim or index >= vector.shape[-1]:
+        raise ValueError(
+            f"the objective reads {name}, so {key} needs a last axis of {index + 1} or more, but "
+            f"its shape is {list(vector.shape)}"
+        )
+    return vector[..., index]
+
+
+def common_length(arrays: Mapping[str, Any]) -> int:
+    """Returns the number of steps in the quantities' arrays, or raises if they differ in it."""
+    lengths = set(map(len, arrays.values()))
+    if len(lengths) > 1:
+        found = ", ".join(f"{name} has {len(each)}" for name, each in arrays.items())
+        raise ValueError(f"the quantities must have the same number of steps, but {found}")
+    return lengths.pop()
+
+
+def vector_advice(name: str) -> str:
+    """Returns the sentence for an error where a quantity that must be one number is a vector."""
+    return f'For a vector {name}, name its parts, as in total().of("{name}[0] + 2*{name}[1]")'
+
+
+def label(name: str) -> str:
+    """Returns what a message calls the array that holds a quantity."""
+    return "rewards" if name == "reward" else name
