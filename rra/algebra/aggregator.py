@@ -16,6 +16,7 @@ from rra.algebra.definition import Bound, Numbers, define, trace
 from rra.algebra.expressions import expression
 from rra.algebra.fold import Fold, canonicalise, share
 from rra.algebra.quantities import (
+    MAX_QUANTITIES,
     REWARD,
     bound_to_columns,
     column_names,
@@ -54,9 +55,9 @@ def _one_episode(names: Sequence[str], given: Any) -> dict[str, NDArray[np.float
             each = each.detach().cpu().double().numpy()
         episode[name] = each = np.array(each, np.float64, order="C")
         if each.ndim != 1:
+            advice = f": rra.returns takes a batch. {vector_advice(name)}" if each.ndim else ""
             raise ValueError(
-                f"{label(name)} must be one episode, of shape [T], not {list(each.shape)}: "
-                f"rra.returns takes a batch. {vector_advice(name)}"
+                f"{label(name)} must be one episode, of shape [T], not {list(each.shape)}{advice}"
             )
     common_length(episode)
     return episode
@@ -120,6 +121,11 @@ class Aggregator:
         self.fold, self.text, self._hash = fold, notation, hash(fold)
         self.inputs = fold.inputs
         """The names of the quantities that it reads, sorted with the reward first."""
+        if len(self.inputs) > MAX_QUANTITIES:
+            raise ValueError(
+                f"an objective may read {MAX_QUANTITIES} quantities, not {len(self.inputs)}: "
+                "combine them in the environment, as a key of info"
+            )
         self.handle = fold.digest
         """A key of `BY_HANDLE`, since a compiled torch graph can hold text but no object."""
         self._keeps_handle_alive = BY_HANDLE.setdefault(self.handle, self)
@@ -221,8 +227,7 @@ class Aggregator:
                 f".{method} replaces the reward, but {self} reads only {', '.join(self.inputs)}: "
                 'write the whole expression in one .of, as in max().of("abs(speed)")'
             )
-        statistics = tuple(each.substitute({REWARD: replacement}) for each in self.fold.statistics)
-        return Fold(statistics, self.fold.post)
+        return self.fold.substitute({REWARD: replacement})
 
     def map_value(self, function: Callable[[Any], Any]) -> "Aggregator":
         """Returns the objective whose value is `function` of this one's value."""

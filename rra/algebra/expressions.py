@@ -31,7 +31,11 @@ class _SymbolReader(Reader):
         ast.Not: FUNCTIONS["logical_not"],
         ast.Invert: FUNCTIONS["logical_not"],
     }
-    functions = FUNCTIONS | {"max": FUNCTIONS["maximum"], "min": FUNCTIONS["minimum"]}
+    functions = FUNCTIONS | {
+        "max": FUNCTIONS["maximum"],
+        "min": FUNCTIONS["minimum"],
+        "clip": FUNCTIONS["clamp"],
+    }
 
     def operand(self, value: Any) -> Symbol:
         return value if isinstance(value, Symbol) else Symbol(number(value))

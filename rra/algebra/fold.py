@@ -14,7 +14,7 @@ from rra.algebra.quantities import REWARD as REWARD
 from rra.algebra.quantities import REWARD_ONLY, names_in, quantity
 from rra_kernels import affine
 from rra_kernels.function import Function
-from rra_kernels.graph import ONE, Node, call, leaf, leaves, rebuild, reduce, substitute
+from rra_kernels.graph import ONE, Node, call, leaf, leaves, ordered, rebuild, reduce, substitute
 
 MAX_STATISTICS = 1024
 
@@ -66,10 +66,6 @@ class Statistic:
     def is_sum(self) -> bool:
         """Whether it adds up a function of the rewards, with or without a discount."""
         return self.map is not None and self.slope == self.discount and not self.map.bounded
-
-    def substitute(self, replacements: dict[Node, Node]) -> "Statistic":
-        own, update, *forward = substitute(self.graphs, replacements)
-        return replace(self, variable=own, update=update, forward=forward[0] if forward else None)
 
     @property
     def graphs(self) -> tuple[Node, ...]:
@@ -126,6 +122,20 @@ class Fold:
                 name = f"{each.name}_{seen[each.name] + 1}"
             taken[name] = None
         return tuple(taken)
+
+    def substitute(self, replacements: Mapping[Node, Node]) -> "Fold":
+        """Returns the fold with each key of `replacements` replaced, in all its graphs."""
+        new = dict(zip(self.graphs, substitute(self.graphs, replacements), strict=True))
+        statistics = tuple(
+            replace(
+                x,
+                variable=new[x.variable],
+                update=new[x.update],
+                forward=new[x.forward] if x.forward else None,
+            )
+            for x in self.statistics
+        )
+        return Fold(statistics, tuple(new[x] for x in self.post))
 
     def stepped(self, statistics: Sequence[Node]) -> tuple[Node, ...]:
         """Returns the graphs of `update` on these statistics and a step's quantities."""
@@ -206,17 +216,26 @@ def canonicalise(fold: Fold, keep_duplicates: bool = True) -> Fold:
     """Returns the fold with each statistic's leaf derived from what the statistic computes.
 
     Equal statistics then have one leaf, and are shared when objectives combine. Mutually recursive
-    statistics are identified together, as a group. With
-    `keep_duplicates`, equal statistics within this fold stay distinct, as its author listed them.
+    statistics are identified together, as a group. With `keep_duplicates`, equal statistics within
+    this fold stay distinct, as its author listed them.
     """
+    # The statistics may share one large expression of the quantities, so it is walked only once.
+    fixed: dict[Node, Node] = {}
+    for node in ordered(each.update for each in fold.statistics):
+        if node.op != "statistic" and all(arg in fixed for arg in node.args):
+            fixed[node] = node
     identities: dict[Node, Node] = {}
-    waiting = list(fold.statistics)
-    reads = {each.variable: set(variables([each.update])) - {each.variable} for each in waiting}
+    waiting, own = list(fold.statistics), set(fold.variables)
+    reads = {
+        each.variable: own.intersection(ordered([each.update], fixed.__contains__))
+        - {each.variable}
+        for each in waiting
+    }
     while waiting:
         ready = next((x for x in waiting if reads[x.variable] <= identities.keys()), None)
         group = [ready] if ready else list(waiting)
         local = {each.variable: leaf("own", index) for index, each in enumerate(group)}
-        updates = substitute([each.update for each in group], identities | local)
+        updates = substitute([each.update for each in group], fixed | identities | local)
         content = [(x.init, x.empty, y.digest) for x, y in zip(group, updates, strict=True)]
         for index, each in enumerate(group):
             identity = variable(content, index)
@@ -224,5 +243,5 @@ def canonicalise(fold: Fold, keep_duplicates: bool = True) -> Fold:
                 identity = variable(identity.label)
             identities[each.variable] = identity
         waiting = [each for each in waiting if each.variable not in identities]
-    statistics = share(each.substitute(identities) for each in fold.statistics)
-    return Fold(statistics, substitute(fold.post, identities))
+    renamed = fold.substitute(identities)
+    return Fold(share(renamed.statistics), renamed.post)

@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 from rra.algebra import combinators
 from rra.algebra.aggregator import Aggregator
 from rra.algebra.builtins import BUILTINS
+from rra.algebra.definition import MAX_OPERATIONS
 from rra.algebra.expressions import LambdaReader
 from rra.algebra.syntax import Reader, parsed, unknown_name
+from rra_kernels.graph import ordered
 
 _COMBINATORS = ("floor", "maximum", "minimum", "pooled", "stack")
 
@@ -26,6 +28,17 @@ class _ObjectiveReader(Reader):
         **{name: getattr(combinators, name) for name in _COMBINATORS},
         "abs": abs,
     }
+
+    def __init__(self) -> None:
+        self._rewritten = 0
+
+    def _count_rewrite(self, objective: Aggregator) -> None:
+        """Counts the operations that replacing the reward walks, so that parsing stays quick."""
+        self._rewritten += len(ordered(objective.fold.graphs))
+        if self._rewritten > MAX_OPERATIONS:
+            raise ValueError(
+                f"its .of and .map_rewards rewrite more than {MAX_OPERATIONS} operations in all"
+            )
 
     def operand(self, value: Any) -> Any:
         return float(value) if isinstance(value, int) else value  # floats overflow; ints just grow
@@ -49,10 +62,13 @@ class _ObjectiveReader(Reader):
             case ast.Name(id=name) if name in self.functions:
                 raise ValueError(f"{name} needs its brackets, as in {name}(...)")
             case ast.Name(id=name):
-                raise unknown_name(name, self.functions)
+                unknown = unknown_name(name, self.functions)
+                raise ValueError(f"{unknown} (for a quantity, write total().of({name}))")
             case ast.Call(
                 func=ast.Attribute(value=target, attr=method), args=[argument], keywords=[]
             ) if isinstance(objective := self.read(target, depth), Aggregator):
+                if method in ("of", "map_rewards"):
+                    self._count_rewrite(objective)
                 match method, argument:
                     case "of", _:
                         return objective.of(_expression_text(argument))

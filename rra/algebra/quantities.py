@@ -12,6 +12,8 @@ import torch
 from rra_kernels.graph import Node, leaf, leaves, substitute
 from rra_kernels.scan import column
 
+MAX_QUANTITIES = 64  # a kernel's compile time grows with each
+
 
 def quantity(name: str) -> Node:
     """Returns the leaf that stands for the named quantity in a graph."""
@@ -49,10 +51,17 @@ def column_names(count: int) -> list[str]:
     return [f"rewards{index or ''}" for index in range(count)]
 
 
-def bound_to_columns(roots: Iterable[Node], names: Sequence[str]) -> tuple[Node, ...]:
-    """Returns the graphs with the named quantities read from a kernel's `column_names`."""
-    loads = map(column, column_names(len(names)))
-    return substitute(roots, dict(zip(map(quantity, names), loads, strict=True)))
+def bound_to_columns(roots: Sequence[Node], keys: Sequence[str]) -> tuple[Node, ...]:
+    """Returns the graphs with their quantities read from a kernel's `column_names`.
+
+    `keys` says what each column holds: a quantity, or a whole vector such as "reward".
+    """
+    inputs = dict(zip(keys, column_names(len(keys)), strict=True))
+    loads = {}
+    for name in names_in(roots):
+        key, index = (name, 0) if name in inputs else split_name(name)
+        loads[quantity(name)] = column(inputs[key], index or 0)
+    return substitute(roots, loads)
 
 
 def as_mapping(given: Any) -> Mapping[str, Any]:
@@ -84,10 +93,7 @@ def columns(names: Sequence[str], given: Any) -> list[Any]:
 def _component(name: str, given: Mapping[str, Any]) -> Any:
     key, index = split_name(name)
     if index is None or key not in given:
-        keys = ", ".join(map(repr, given)) or "none"
-        is_vector = any(split_name(str(each))[0] == name for each in given)
-        advice = f". {vector_advice(name)}" if is_vector else ""
-        raise ValueError(f"the objective reads {name!r}, but the keys given are {keys}{advice}")
+        raise missing_quantity(name, given)
     vector = as_array(key, given[key])
     if not vector.ndim or index >= vector.shape[-1]:
         raise ValueError(
@@ -95,6 +101,19 @@ def _component(name: str, given: Mapping[str, Any]) -> Any:
             f"its shape is {list(vector.shape)}"
         )
     return vector[..., index]
+
+
+def missing_quantity(name: str, keys: Iterable[Any]) -> ValueError:
+    """Returns the error for a quantity that is not among the `keys`, with what to write instead."""
+    keys, advice = list(keys), ""
+    for key in map(str, keys):
+        vector, _ = split_name(key)
+        if vector == name:
+            advice = f". {vector_advice(name)}"
+        elif name in vector and not vector.isidentifier():
+            advice = f". A key that is not an identifier needs its own quotes: .of({repr(key)!r})"
+    shown = ", ".join(map(repr, keys)) or "none"
+    return ValueError(f"the objective reads {name!r}, but the keys given are {shown}{advice}")
 
 
 def common_length(arrays: Mapping[str, Any]) -> int:

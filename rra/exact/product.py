@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rra.algebra import Aggregator
 from rra.algebra.fold import Statistic
-from rra.algebra.quantities import quantity, vector_advice
+from rra.algebra.quantities import missing_quantity, quantity
 from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, channels_of
 from rra_envs.problems.table import Table
 from rra_kernels.function import Function
@@ -78,16 +78,14 @@ class Product:
         arrays = {"reward": rewards, "observation": successors, "action": actions}
         given: dict[str, Array] = {}
         for key, values in arrays.items():
-            parts = values.reshape(len(values), -1).T.astype(float)
-            given |= {f"{key}[{index}]": part for index, part in enumerate(parts)}
             if values.ndim == 1:
-                given[key] = parts[0]
+                given[key] = values.astype(float)
+            if values.ndim > 1 or key != "reward":  # a discrete space counts as a vector of one too
+                parts = values.reshape(len(values), -1).T.astype(float)
+                given |= {f"{key}[{index}]": part for index, part in enumerate(parts)}
         for name in self._names:
             if name not in given:
-                advice = f". {vector_advice(name)}" if name == "reward" else ""
-                raise ValueError(
-                    f"the objective reads {name!r}, but the table has {', '.join(given)}{advice}"
-                )
+                raise missing_quantity(name, given)
         return [given[name] for name in self._names]
 
     def _bounds_of(self, extremes: list[Statistic]) -> Array:

@@ -19,14 +19,17 @@ _CONVERGED, _TIE = 1e-14, 1e-11  # relative to the largest value
 
 
 class OptimalPolicy:
-    """An optimal policy with memory. Call it with the state and the last reward, at first None."""
+    """An optimal policy with memory. Call it with the state and the last reward, at first None.
+
+    It takes `info` as an agent's policy does, and ignores it.
+    """
 
     def __init__(self, product: Product, actions: Array) -> None:
         self._product, self._actions = product, actions
         self._node: Array | None = None
         self._action = 0
 
-    def __call__(self, state: int, reward: ArrayLike | None = None) -> int:
+    def __call__(self, state: int, reward: ArrayLike | None = None, info: Any = None) -> int:
         if reward is None:
             self._node = self._product.initial_nodes(np.array([state]))
         elif self._node is None:

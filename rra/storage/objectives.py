@@ -16,21 +16,20 @@ _MAX_THRESHOLDS = 32
 
 def _probes(objective: Aggregator) -> list[Any]:
     """Returns test episodes: lists of rewards, or mappings if it reads other quantities."""
-    episodes: list[Any] = list(_PROBES)
-    if objective.inputs != REWARD_ONLY:
-        # Each quantity gets its own values, so that swapping two of them shows.
-        episodes = [
-            {x: (np.roll(each, i) * (1 + i / 8)).tolist() for i, x in enumerate(objective.inputs)}
-            for each in _PROBES
-        ]
+    if objective.inputs == REWARD_ONLY:
+        return _PROBES  # these must not change, since a record's hash names folders
+    # Each quantity gets its own values, so that swapping two of them shows.
+    episodes = [
+        {x: (np.roll(each, i) * (1 + i / 8)).tolist() for i, x in enumerate(objective.inputs)}
+        for each in _PROBES
+    ]
     updates = ordered(each.update for each in objective.fold.statistics)
     compared = (x for node in updates if node.is_condition for x in node.args)
     thresholds = {x.label for x in compared if x.op == "constant" and math.isfinite(x.label)}
     # Values on either side of a threshold tell it from a slightly different one.
     for threshold in sorted(thresholds)[:_MAX_THRESHOLDS]:
         values = [threshold + side * 1e-9 * (abs(threshold) or 1) for side in (-1, 0, 1)]
-        is_plain = objective.inputs == REWARD_ONLY
-        episodes.append(values if is_plain else dict.fromkeys(objective.inputs, values))
+        episodes.append(dict.fromkeys(objective.inputs, values))
     return episodes
 
 

@@ -17,12 +17,14 @@ from rra.algebra import Aggregator, as_objective
 from rra.algebra.quantities import (
     REWARD_ONLY,
     as_array,
+    as_mapping,
     column_names,
     columns,
     label,
+    split_name,
     vector_advice,
 )
-from rra.targets.recursions import scan_for
+from rra.targets.recursions import reading_columns, scan_for
 from rra_kernels.capture import replayed
 from rra_kernels.cpu import recycling
 from rra_kernels.cpu.backend import Cpu
@@ -31,10 +33,11 @@ from rra_kernels.launch import ITEM_SIZES, Backend, Layout
 from rra_kernels.planning import Plan
 
 INPUTS = ("rewards", "terminated", "truncated", "next_values", "values")
-"""A call's arrays, in order. An objective of several quantities has one for each, first."""
+"""A call's arrays, in order. With several quantities, several arrays replace the first."""
 _STATISTICS = ("next_values", "values")
 _CPU = torch.device("cpu")
 _ARRAYS = (np.ndarray, torch.Tensor)
+_WIDEST_VECTOR = 4  # from a wider one, gathering the parts beats loading them all
 
 
 class Form(NamedTuple):
@@ -75,19 +78,18 @@ def _check_options(lam: Any, n_step: Any, bootstraps: bool) -> None:
         raise ValueError(f"{'n_step' if n_step else 'lam < 1'} needs next_values")
 
 
-def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) -> None:
-    quantities = column_names(len(objective.inputs))
-    labels = dict(zip(quantities, map(label, objective.inputs), strict=True))
+def _check_arrays(
+    function: str, objective: Aggregator, keys: Sequence[str], forms: dict[str, Form]
+) -> None:
+    quantities = column_names(len(keys))
+    labels = dict(zip(quantities, map(label, keys), strict=True))
     for name in (*quantities, *(_STATISTICS if function == "gae" else ())):
         if name not in forms:
             raise TypeError(f"{labels.get(name, name)} must be an array, not None")
-    for name, quantity in zip(quantities, objective.inputs, strict=True):
-        if len(forms[name].shape) not in (1, 2):
-            advice = f". {vector_advice(quantity)}" if len(forms[name].shape) == 3 else ""
-            raise ValueError(
-                f"{labels[name]} must have shape [T] or [T, B], not {list(forms[name].shape)}"
-                + advice
-            )
+    for name, key in zip(quantities, keys, strict=True):
+        if len(shape := list(forms[name].shape)) not in (1, 2):
+            advice = f". {vector_advice(key)}" if len(shape) == 3 else ""
+            raise ValueError(f"{labels[name]} must have shape [T] or [T, B], not {shape}{advice}")
     first, shape, device = labels["rewards"], list(forms["rewards"].shape), forms["rewards"].device
     for name, form in forms.items():
         shown = labels.get(name, name)
@@ -110,7 +112,11 @@ def _check_arrays(function: str, objective: Aggregator, forms: dict[str, Form]) 
 
 
 class Call:
-    """A batched function's scan and outputs, for one objective and one form of each argument."""
+    """A batched function's scan and outputs, for one objective and one form of each argument.
+
+    `keys` says what the first arrays hold: each a quantity, or a vector of which it reads parts. By
+    default they are the objective's inputs.
+    """
 
     def __init__(
         self,
@@ -119,15 +125,22 @@ class Call:
         lam: float,
         n_step: int | None,
         given: Sequence[tuple[Any, ...] | None],
+        keys: Sequence[str] = (),
     ) -> None:
         objective = as_objective(objective)
-        quantities = column_names(len(objective.inputs))
+        keys = keys or objective.inputs
+        quantities = column_names(len(keys))
         named = zip((*quantities, *INPUTS[1:]), given, strict=True)
         forms = {name: Form(*x) for name, x in named if x is not None}
-        _check_arrays(function, objective, forms)
+        self._components = dict.fromkeys(_STATISTICS, objective.size)
+        for name, key in zip(quantities, keys, strict=True):
+            if key not in objective.inputs:
+                self._components[name] = forms[name].shape[-1]
+                forms[name] = forms[name]._replace(shape=forms[name].shape[:-1])
+        _check_arrays(function, objective, keys, forms)
         _check_options(lam, n_step, "next_values" in forms)
-        self.scan = scan_for(function, objective, forms, float(lam), n_step and int(n_step))
-        self._forms, self._size = forms, objective.size
+        scan = scan_for(function, objective, forms, float(lam), n_step and int(n_step))
+        self.scan, self._forms = reading_columns(scan, keys), forms
 
         _, shape, _, self.device = forms["rewards"]
         self._shapes = [(*shape, len(output)) for output in self.scan.outputs]
@@ -148,7 +161,7 @@ class Call:
     def layouts(self) -> dict[str, Layout]:
         rank = len(self._forms["rewards"].shape)
         return {
-            name: form.layout(rank, self._size if name in _STATISTICS else 1)
+            name: form.layout(rank, self._components.get(name, 1))
             for name, form in self._forms.items()
         }
 
@@ -180,6 +193,20 @@ def _inputs_of(text: str) -> tuple[str, ...]:
     return as_objective(text).inputs
 
 
+def _quantity_arrays(names: Sequence[str], given: Any) -> dict[str, Any]:
+    """Returns the quantities' arrays, by `Call`'s keys. A narrow vector stays whole."""
+    given, arrays = as_mapping(given), {}
+    for name, values in zip(names, columns(names, given), strict=True):
+        key = name
+        if name not in given and (whole := split_name(name)[0]) not in names:
+            vector = given[whole]
+            is_batch = type(vector) in _ARRAYS and vector.ndim in (2, 3)
+            if is_batch and vector.shape[-1] <= _WIDEST_VECTOR:
+                key, values = whole, vector
+        arrays[key] = values
+    return arrays
+
+
 def run(
     function: str, objective: Aggregator | str, lam: float, n_step: int | None, given: Sequence[Any]
 ) -> list[Any]:
@@ -187,9 +214,10 @@ def run(
 
     Its first entry is the rewards, or a mapping of quantities.
     """
-    names = _inputs_of(objective) if type(objective) is str else as_objective(objective).inputs
-    if names != REWARD_ONLY or type(given[0]) not in _ARRAYS:
-        given = *columns(names, given[0]), *given[1:]
+    keys = _inputs_of(objective) if type(objective) is str else as_objective(objective).inputs
+    if keys != REWARD_ONLY or type(given[0]) not in _ARRAYS:
+        quantities = _quantity_arrays(keys, given[0])
+        keys, given = (*quantities,), (*quantities.values(), *given[1:])
     arrays: list[Any] = []
     forms: list[tuple[Any, ...] | None] = []
     for each in given:
@@ -202,17 +230,17 @@ def run(
             forms.append((each.dtype, each.shape, each.stride(), each.device))
         else:
             if type(each) is not np.ndarray:
-                each = as_array((*map(label, names), *INPUTS[1:])[len(forms)], each)
+                each = as_array((*map(label, keys), *INPUTS[1:])[len(forms)], each)
             if n_step:
                 each = np.ascontiguousarray(each)
             forms.append((each.dtype, each.shape, each.strides, None))
         arrays.append(each)
     try:
         call, plan, recycle = prepare(
-            torch.get_num_threads(), function, objective, lam, n_step, (*forms,)
+            torch.get_num_threads(), function, objective, lam, n_step, (*forms,), keys
         )
     except TypeError:
-        Call(function, objective, lam, n_step, forms)  # names the argument that cannot be hashed
+        Call(function, objective, lam, n_step, forms, keys)  # names the unhashable argument
         raise
     outputs = call.allocate(recycle)
     if call.device is None:

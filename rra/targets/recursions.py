@@ -111,9 +111,10 @@ def _forward(function: str, objective: Aggregator, given: Collection[str]) -> Sc
     return restarting([*initial, 0.0], [*after, value], ends, [apply("sub", value, previous).node])
 
 
-def _scan(
+def scan_for(
     function: str, objective: Aggregator, given: Collection[str], lam: float, n_step: int | None
 ) -> Scan:
+    """Returns the scan of the batched `function`, when it is given the inputs of these names."""
     if function in ("running", "signals"):
         return _forward(function, objective, given)
     fold = objective.fold
@@ -128,10 +129,7 @@ def _scan(
     return scan
 
 
-def scan_for(
-    function: str, objective: Aggregator, given: Collection[str], lam: float, n_step: int | None
-) -> Scan:
-    """Returns the scan of the batched `function`, when it is given the arrays of these names."""
-    scan = _scan(function, objective, given, lam, n_step)
-    step, *outputs = (bound_to_columns(x, objective.inputs) for x in (scan.step, *scan.outputs))
+def reading_columns(scan: Scan, keys: Sequence[str]) -> Scan:
+    """Returns the scan with its quantities read from input arrays; see `bound_to_columns`."""
+    step, *outputs = (bound_to_columns(x, keys) for x in (scan.step, *scan.outputs))
     return replace(scan, step=step, outputs=tuple(outputs))

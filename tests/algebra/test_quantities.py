@@ -155,6 +155,9 @@ def test_the_laws_take_a_range_for_each_quantity():
         ("max().of(x, y)", "holds only"),
         ("max().of('" + "-" * 200 + "x')", "nests more than 100"),
         ("max().of(" + "-" * 5000 + "x)", "nests more than 100"),
+        ("top_k(256)" + ".of(reward**63 + reward)" * 95, "rewrite more than 20000"),
+        (f"max().of({' + '.join(f'x[{i}]' for i in range(65))})", "64 quantities, not 65"),
+        ("total() - cost", r"total\(\).of\(cost\)"),
         ("min(total(), 3)", r"minimum\(a, b\)"),
         ("reach_avoid(goal)", "missing a required argument"),
     ],
@@ -171,6 +174,7 @@ def test_mistakes_in_text_are_named(text, message):
         (lambda: agg.max().of(abs), "named by text"),
         (lambda: agg.max().of("x + " * 3000 + "x"), "10000 characters"),
         (lambda: BILL({"cost": [1], "load": [1]}), "'grid', but the keys given are 'cost', 'load'"),
+        (lambda: agg.max().of("a/b")({"a/b": [1]}), "needs its own quotes"),
         (lambda: BILL([1.0]), "keys given are 'reward'"),
         (lambda: BILL({"cost": [1], "grid": [1, 2]}), "cost has 1, grid has 2"),
         (lambda: agg.max()([[1, 2]]), r'total\(\).of\("reward\[0\]'),
@@ -213,3 +217,13 @@ def test_a_saved_objective_is_told_from_every_other(text):
     for other in set(SAVED) - {text}:
         with pytest.raises(ValueError, match="another objective"):
             restore_objective(saved, other)
+
+
+def test_the_record_of_an_objective_of_the_reward_never_changes():
+    """A sweep finds its finished backtests by a hash of it."""
+    assert describe_objective(rra.parse("total().map_rewards(lambda r: r > 0.5)")) == {
+        "text": "total().map_rewards(lambda r: where(0.5 < r, 1, 0))",
+        "readable": True,
+        "probes": [[0.3, -0.1, 0.4, 0.1, -0.5, 0.9], [2.0, 7.0, 1.0, 8.0], [-250.0, 31.0, 4000.0]],
+        "behaviour": [[1.0, 1.0], [4.0, 4.0], [2.0, 2.0]],
+    }

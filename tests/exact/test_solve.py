@@ -221,10 +221,10 @@ def deep_sea_treasure():
     return [[[outcome(*cell, *move)] for move in moves] for cell in np.ndindex(11, 11)]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "point", [*zip(TREASURES, (-1, -3, -5, -7, -8, -9, -13, -14, -17, -19), strict=True)]
 )
-@pytest.mark.filterwarnings("ignore:.*reward returned by")
 def test_each_point_of_the_concave_deep_sea_treasure_is_an_optimum(point):
     treasure, time = agg.total().of("reward[0]"), agg.total().of("reward[1]")
     env = gymnasium.make("rra/Tabular-v0", P=deep_sea_treasure(), max_episode_steps=30)
@@ -234,6 +234,17 @@ def test_each_point_of_the_concave_deep_sea_treasure_is_an_optimum(point):
         state, reward, ended, _, _ = env.step(policy(state, reward))
         sums += reward
     assert (solution.value, tuple(sums)) == (point[0], point)
+
+
+def fishwood_optimum(steps):
+    """By backward induction over the place, the fish and the wood."""
+    fish, wood = np.indices((steps + 1, steps + 1))
+    at_river = in_wood = np.minimum(fish, wood // 2)
+    for _ in range(steps):
+        best = np.maximum(at_river, in_wood)
+        at_river = 0.1 * np.roll(best, -1, axis=0) + 0.9 * best
+        in_wood = 0.9 * np.roll(best, -1, axis=1) + 0.1 * best
+    return in_wood[0, 0]
 
 
 def test_fishwood():
@@ -246,14 +257,15 @@ def test_fishwood():
     fish, wood = agg.total().of("reward[0]"), agg.total().of("reward[1]")
     utility = agg.minimum(fish, agg.floor(wood / 2))
     assert str(utility) == "minimum(total().of(reward[0]), floor(total().of(reward[1]) / 2))"
-    assert rra.solve(P, str(utility), 1, horizon=200).value == pytest.approx(16.2066, abs=5e-5)
+    assert rra.solve(P, str(utility), 1, horizon=40).value == pytest.approx(fishwood_optimum(40))
+    assert fishwood_optimum(200) == pytest.approx(16.2066, abs=5e-5)
 
 
 def test_refusals_with_vector_rewards():
     P = [[[(1, 0, (1, 2), False)]]]
     with pytest.raises(ValueError, match=r'total\(\).of\("reward\[0\]'):
         rra.solve(P, "dsum(0.5)")
-    with pytest.raises(ValueError, match=r"'cost', but the table has reward\[0\], reward\[1\]"):
+    with pytest.raises(ValueError, match=r"'cost', but the keys given are 'reward\[0\]', "):
         rra.solve(P, "dsum(0.5).of(cost)")
     with pytest.raises(ValueError, match=r"P\[0\]\[1\].*tuples of one length"):
         rra.solve([[*P[0], [(1, 0, 1, False)]]], "dsum(0.5)")

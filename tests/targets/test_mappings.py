@@ -38,7 +38,9 @@ def on_steps(definition, given, ended, part):
     """`on_episodes`, for a definition that takes a mapping."""
     flat = {key: x.reshape(ended.size, *x.shape[2:]) for key, x in given.items()}
     steps = np.arange(ended.size).reshape(ended.shape)
-    return on_episodes(lambda at: definition({k: x[at] for k, x in flat.items()}), steps, ended, part)
+    return on_episodes(
+        lambda at: definition({k: x[at] for k, x in flat.items()}), steps, ended, part
+    )
 
 
 @pytest.mark.parametrize(("seed", "lanes"), [(0, 1), (1, 3), (2, 11)])
@@ -109,6 +111,20 @@ def test_a_vector_reward_may_come_bare_or_in_parts():
         assert rra.episode_returns(objective, given, [4]).tolist() == [68]
 
 
+@pytest.mark.parametrize("width", [2, 3, 9])
+@pytest.mark.parametrize("n_step", [None, 30])
+def test_a_vector_of_any_width_and_layout(run, width, n_step):
+    vectors = np.random.default_rng(0).normal(size=(20, 11, width))
+    expected = (vectors[..., 0] * vectors[..., 1])[::-1].cumsum(axis=0)[::-1]
+    for given, wanted in [
+        (vectors, expected),
+        (np.asfortranarray(vectors), expected),
+        (vectors[:, 3], expected[:, 3]),
+    ]:
+        options = {"n_step": n_step, "next_values": np.zeros(wanted.shape)}
+        assert_allclose(run(rra.returns, "total().of(v[0]*v[1])", {"v": given}, **options), wanted)
+
+
 def test_nan_in_any_quantity_reaches_the_signals():
     found = rra.signals(BILL, {"reward[1]": [1, 1, 1], "cost": [0, np.nan, 0]})
     assert_allclose(found, [1, np.nan, np.nan])
@@ -149,7 +165,10 @@ def test_ragged_holds_named_columns():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"reward": np.ones((4, 2)), "price": 0}, "'cost', but the keys given are 'reward', 'price'"),
+        (
+            {"reward": np.ones((4, 2)), "price": 0},
+            "'cost', but the keys given are 'reward', 'price'",
+        ),
         ({"reward": np.ones((4, 1)), "cost": np.ones(4)}, "last axis of 2 or more"),
         ({"reward": np.ones((4, 2)), "cost": np.ones(3)}, r"cost (must have shape \[4\]|has 3)"),
         ({"reward": np.ones((4, 2)), "cost": list("abcd")}, "cost must"),
