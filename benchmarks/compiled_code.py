@@ -10,6 +10,7 @@ import triton
 from timing import header, row
 
 import rra
+from rra.algebra.quantities import bound_to_columns
 from rra.targets.calls import Call
 from rra_kernels.gpu import ragged
 from rra_kernels.gpu.backend import Gpu, compiled_for
@@ -50,11 +51,12 @@ def usage_of(compiled):
 
 def ragged_kernels():
     fold = rra.parse("stack(sharpe(), dsum(0.99))").fold
+    step = bound_to_columns(fold.stepped(states(len(fold.statistics))), fold.inputs)
     shared = {"rewards": "*fp32", "edges": "*i64"}
     rest = {"table": "*fp64", "constants": "*fp64", "episodes": "i32"}
     yield (
         "fold",
-        ragged.fold_source(fold.stepped(states(len(fold.statistics))))[0],
+        ragged.fold_source(step)[0],
         shared | rest,
         1,
     )

@@ -64,14 +64,19 @@ def bound_to_columns(roots: Sequence[Node], keys: Sequence[str]) -> tuple[Node, 
     return substitute(roots, loads)
 
 
+def is_mapping(given: Any) -> bool:
+    """Returns whether it is a Mapping. The usual types skip that slow test, once an episode."""
+    return type(given) is dict or (type(given) is not np.ndarray and isinstance(given, Mapping))
+
+
 def as_mapping(given: Any) -> Mapping[str, Any]:
     """Returns a mapping of quantities unchanged. Anything else is taken to be the rewards."""
-    return given if isinstance(given, Mapping) else {"reward": given}
+    return given if is_mapping(given) else {"reward": given}
 
 
 def as_array(name: str, given: Any) -> Any:
     """Returns a tensor unchanged, and anything else as a NumPy array."""
-    if isinstance(given, torch.Tensor):
+    if type(given) is np.ndarray or isinstance(given, torch.Tensor):
         return given
     if isinstance(given, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array: say what its gaps hold, with .filled()")

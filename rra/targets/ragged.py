@@ -1,6 +1,6 @@
 """Whole episodes of different lengths, given end to end as one array and their lengths."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
@@ -19,6 +19,7 @@ from rra.algebra.quantities import (
     column_names,
     columns,
     common_length,
+    is_mapping,
     label,
     vector_advice,
 )
@@ -51,20 +52,32 @@ def _floats(name: str, values: Any) -> Any:
     return np.asarray(values, np.float32 if is_single else np.float64, order="C")
 
 
-def _by_name(given: Any, names: Sequence[str]) -> dict[str, Any]:
-    """Returns the floats of each quantity, from a mapping or an array [steps, len(names)]."""
-    if isinstance(given, Mapping):
-        found = columns(names, given)
-    elif (given := as_array("rewards", given)).shape[1:] == (len(names),):
-        found = list(given.T)
-    elif len(names) == 1:
-        found = [given]
-    else:
+def _columns_of(given: Any, names: Sequence[str]) -> Sequence[Any]:
+    """Returns each quantity's values, from a mapping or an array [steps, len(names)]."""
+    if is_mapping(given):
+        return columns(names, given)
+    given = as_array("rewards", given)
+    if given.ndim == 2 and given.shape[1] == len(names):
+        return list(given.T)
+    if len(names) > 1:
         raise ValueError(
             f"an array of {', '.join(names)} must have shape [steps, {len(names)}], not "
             f"{list(given.shape)}"
         )
-    return {name: _floats(name, values) for name, values in zip(names, found, strict=True)}
+    return [given]
+
+
+def _joined(name: str, episodes: Iterable[Any]) -> tuple[Array, list[int]]:
+    """Returns one quantity's episodes end to end, and their lengths."""
+    arrays = [x if type(x) is np.ndarray else _on_host(_floats(name, x)) for x in episodes]
+    for index, each in enumerate(arrays):
+        if each.ndim != 1 or not len(each):
+            advice = "One flat array needs lengths beside it"
+            raise ValueError(
+                f"episode {index} must be a sequence of one or more {label(name)}, not of shape "
+                f"{list(each.shape)}. {vector_advice(name) if each.ndim == 2 else advice}"
+            )
+    return np.concatenate(arrays or [np.zeros(0)]), list(map(len, arrays))
 
 
 def _type_name(values: Any) -> str:
@@ -99,7 +112,8 @@ class Ragged:
     def __init__(
         self, quantities: Any, lengths: ArrayLike | None, names: Sequence[str] = REWARD_ONLY
     ) -> None:
-        self.columns = _by_name(quantities, names)
+        found = zip(names, _columns_of(quantities, names), strict=True)
+        self.columns = {name: _floats(name, values) for name, values in found}
         """The values [steps] of each quantity."""
         self._first = first = self.columns[names[0]]
         self._device = torch.device(getattr(first, "device", "cpu"))
@@ -128,22 +142,13 @@ class Ragged:
     @classmethod
     def of(cls, episodes: Iterable[Any], names: Sequence[str] = REWARD_ONLY) -> "Ragged":
         """Returns the concatenation of episodes, each given as the constructor's `quantities`."""
-        parts: dict[str, list[Array]] = {name: [] for name in names}
-        lengths = []
-        for index, given in enumerate(episodes):
-            episode = _by_name(given, names)
-            for name, values in episode.items():
-                if values.ndim != 1 or not len(values):
-                    advice = "One flat array needs lengths beside it"
-                    raise ValueError(
-                        f"episode {index} must be a sequence of one or more {label(name)}, not of "
-                        f"shape {list(values.shape)}. "
-                        + (vector_advice(name) if values.ndim == 2 else advice)
-                    )
-                parts[name].append(_on_host(values))
-            lengths.append(common_length(episode))
-        joined = {name: np.concatenate(x) if x else [] for name, x in parts.items()}
-        return cls(joined, lengths, names)
+        rows = [_columns_of(each, names) for each in episodes]
+        joined = [_joined(name, (row[i] for row in rows)) for i, name in enumerate(names)]
+        arrays, lengths = zip(*joined, strict=True)
+        if any(each != lengths[0] for each in lengths[1:]):
+            for row in rows:
+                common_length(dict(zip(names, row, strict=True)))  # raises, with the names
+        return cls(dict(zip(names, arrays, strict=True)), lengths[0], names)
 
     @property
     def rewards(self) -> Any:

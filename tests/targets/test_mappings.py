@@ -160,6 +160,8 @@ def test_ragged_holds_named_columns():
         assert given.values(rra.agg.count())[0].tolist() == lengths
     with pytest.raises(ValueError, match=r"shape \[steps, 2\]"):
         Ragged.of(episodes, names[:2])
+    with pytest.raises(ValueError, match="a has 1, b has 2"):
+        Ragged.of([{"a": [1], "b": [1, 2]}, {"a": [1, 2], "b": [1]}], ("a", "b"))
 
 
 @pytest.mark.parametrize(
