@@ -64,14 +64,9 @@ def bound_to_columns(roots: Sequence[Node], keys: Sequence[str]) -> tuple[Node, 
     return substitute(roots, loads)
 
 
-def is_mapping(given: Any) -> bool:
-    """Returns whether it is a Mapping. The usual types skip that slow test, once an episode."""
-    return type(given) is dict or (type(given) is not np.ndarray and isinstance(given, Mapping))
-
-
 def as_mapping(given: Any) -> Mapping[str, Any]:
     """Returns a mapping of quantities unchanged. Anything else is taken to be the rewards."""
-    return given if is_mapping(given) else {"reward": given}
+    return given if isinstance(given, Mapping) else {"reward": given}
 
 
 def as_array(name: str, given: Any) -> Any:
@@ -91,6 +86,8 @@ def columns(names: Sequence[str], given: Any) -> list[Any]:
 
     Where there is no entry "key[i]", it is a view of the last axis of the entry "key".
     """
+    if type(given) is np.ndarray and names == REWARD_ONLY:  # often called once an episode
+        return [given]
     given = as_mapping(given)
     return [given[name] if name in given else _component(name, given) for name in names]
 

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
-from rra.algebra.quantities import as_mapping
 from rra.alignment.arguments import checked, fraction
 from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
@@ -61,17 +60,17 @@ class Calibrator:
         other quantities, give mappings that hold the `inputs` in place of the rewards.
         """
         if lengths is not None:
-            given = Ragged(as_mapping(episodes), lengths, self.inputs)
+            given = Ragged(episodes, lengths, self.inputs)
         elif isinstance(episodes, Mapping):
             raise ValueError("one mapping of flat arrays needs the episodes' lengths beside it")
         else:
-            given = Ragged.of(map(as_mapping, episodes), self.inputs)
+            given = Ragged.of(episodes, self.inputs)
         flat = given.shifted(self.fitted_shifts(self.summarise(given)))
         return given.split(flat) if lengths is None else flat
 
     def add(self, rewards: Any) -> Any:
         """Returns one more episode's calibrated rewards. The very first episode is unchanged."""
-        given = Ragged(as_mapping(rewards), None, self.inputs)
+        given = Ragged(rewards, None, self.inputs)
         return given.shifted(self.shifts(self.summarise(given)))
 
     def target(self, values: ArrayLike) -> Array:

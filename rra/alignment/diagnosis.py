@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ import numpy as np
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.builtins import dsum, total
 from rra.algebra.combinators import stack
-from rra.algebra.quantities import as_mapping
 from rra.alignment.arguments import checked, fraction
 from rra.alignment.ties import tied
 from rra.targets.ragged import Array, Ragged
@@ -111,8 +109,9 @@ def rank_correlation(totals: Array, discounted: Array) -> float:
     return float(np.corrcoef(ranks)[0, 1]) if varied.all() else 0.0 if varied[0] else math.nan
 
 
-def _quantities(episode: Any) -> Mapping[str, Any]:
-    return as_mapping(getattr(episode, "quantities", getattr(episode, "rewards", episode)))
+def _quantities(episode: Any) -> Any:
+    """Returns an episode's mapping of quantities, or else its rewards."""
+    return getattr(episode, "quantities", getattr(episode, "rewards", episode))
 
 
 def diagnose(

@@ -14,12 +14,10 @@ from rra.algebra.fold import Fold
 from rra.algebra.quantities import (
     REWARD_ONLY,
     as_array,
-    as_mapping,
     bound_to_columns,
     column_names,
     columns,
     common_length,
-    is_mapping,
     label,
     vector_advice,
 )
@@ -50,21 +48,6 @@ def _floats(name: str, values: Any) -> Any:
         raise TypeError(f"{label(name)} must be numbers, not {values.dtype}")
     is_single = values.dtype.kind == "f" and values.itemsize <= 4
     return np.asarray(values, np.float32 if is_single else np.float64, order="C")
-
-
-def _columns_of(given: Any, names: Sequence[str]) -> Sequence[Any]:
-    """Returns each quantity's values, from a mapping or an array [steps, len(names)]."""
-    if is_mapping(given):
-        return columns(names, given)
-    given = as_array("rewards", given)
-    if given.ndim == 2 and given.shape[1] == len(names):
-        return list(given.T)
-    if len(names) > 1:
-        raise ValueError(
-            f"an array of {', '.join(names)} must have shape [steps, {len(names)}], not "
-            f"{list(given.shape)}"
-        )
-    return [given]
 
 
 def _joined(name: str, episodes: Iterable[Any]) -> tuple[Array, list[int]]:
@@ -103,16 +86,15 @@ class Ragged:
     Whatever has one number for each episode, such as `lengths`, is a NumPy array.
 
     Args:
-        quantities: An array [steps, Q] with a column for each name, or [steps] for one name, or a
-            mapping in which the names are found.
+        quantities: The rewards [steps], or a mapping in which the names are found.
         lengths: Each episode's number of steps, or None if all the steps are one episode.
-        names: The Q quantities to hold.
+        names: The quantities to hold.
     """
 
     def __init__(
         self, quantities: Any, lengths: ArrayLike | None, names: Sequence[str] = REWARD_ONLY
     ) -> None:
-        found = zip(names, _columns_of(quantities, names), strict=True)
+        found = zip(names, columns(names, quantities), strict=True)
         self.columns = {name: _floats(name, values) for name, values in found}
         """The values [steps] of each quantity."""
         self._first = first = self.columns[names[0]]
@@ -142,7 +124,7 @@ class Ragged:
     @classmethod
     def of(cls, episodes: Iterable[Any], names: Sequence[str] = REWARD_ONLY) -> "Ragged":
         """Returns the concatenation of episodes, each given as the constructor's `quantities`."""
-        rows = [_columns_of(each, names) for each in episodes]
+        rows = [columns(names, each) for each in episodes]
         joined = [_joined(name, (row[i] for row in rows)) for i, name in enumerate(names)]
         arrays, lengths = zip(*joined, strict=True)
         if any(each != lengths[0] for each in lengths[1:]):
@@ -218,6 +200,6 @@ def episode_returns(
         terminated: False for an episode that was cut short, which gets no terminal value.
     """
     objective = as_objective(objective)
-    episodes = Ragged(as_mapping(rewards), lengths, objective.inputs)
+    episodes = Ragged(rewards, lengths, objective.inputs)
     values = episodes.values(objective, terminated)
     return episodes.like_quantities(values[0] if len(values) == 1 else np.stack(values, axis=1))

@@ -155,11 +155,12 @@ def test_ragged_holds_named_columns():
     episodes = [random.normal(size=(length, 3)) for length in random.integers(1, 40, 30)]
     expected = [[each[:, 2].sum(), each[:, 0].max()] for each in episodes]
     lengths = list(map(len, episodes))
-    for given in (Ragged.of(episodes, names), Ragged(np.concatenate(episodes), lengths, names)):
+    flat, *mappings = (
+        dict(zip(names, x.T, strict=True)) for x in (np.concatenate(episodes), *episodes)
+    )
+    for given in (Ragged.of(mappings, names), Ragged(flat, lengths, names)):
         assert_allclose(given.statistics(BILL), expected)
         assert given.values(rra.agg.count())[0].tolist() == lengths
-    with pytest.raises(ValueError, match=r"shape \[steps, 2\]"):
-        Ragged.of(episodes, names[:2])
     with pytest.raises(ValueError, match="a has 1, b has 2"):
         Ragged.of([{"a": [1], "b": [1, 2]}, {"a": [1, 2], "b": [1]}], ("a", "b"))
 
