@@ -20,8 +20,17 @@ OPERATORS = {
 }
 """Each infix operation's sign, and how tightly it binds."""
 
+_CLAMPS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+
 Text = tuple[str, int]
 """An expression, and how tightly its outermost operator binds."""
+
+
+def _operation(node: Node) -> str:
+    """Returns the operation to print. A constant bound needs no test for NaN, so it is a clamp."""
+    if node.op in _CLAMPS and node.args[1].op == "constant" and not math.isnan(node.args[1].label):
+        return _CLAMPS[node.op]
+    return node.op
 
 
 def bracket(text: Text, needed: int) -> str:
@@ -92,7 +101,7 @@ class Writer:
             if node.op == "constant":
                 continue
             args = [operand(arg, (node, index, arg)) for index, arg in enumerate(node.args)]
-            text = spell(node.op, args, self._functions)
+            text = spell(_operation(node), args, self._functions)
             if uses[node] > 1 or len(text[0]) > 60:
                 name = f"v{self._temporaries}"
                 self._temporaries += 1

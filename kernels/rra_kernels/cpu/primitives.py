@@ -91,7 +91,7 @@ def stack(code: Emitter, size: int) -> Scalar:
     return Scalar("int64", code.emit(f"ptrtoint ptr {code.allocate(size)} to i64"))
 
 
-_OPERATIONS = "abs sqrt exp log sin cos floor maximum minimum where"
+_OPERATIONS = "abs sqrt exp log sin cos floor maximum minimum clamp_min clamp_max where"
 _FUNCTIONS = load, load_flags, gather, store, stream, fence, prefetch, fetch_and_increment, stack
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{op: elementwise(op) for op in _OPERATIONS.split()},

@@ -14,16 +14,17 @@ from rra_kernels.source import Writer, named
 _FUNCTIONS = {
     **{op: f"tl.{op}({{}})" for op in ("abs", "exp", "log", "sin", "cos", "floor", "where")},
     "sqrt": "tl.sqrt({})",  # rounded to nearest, for float64
-    # NaN-propagating minimum and maximum have no float64 instruction.
-    "maximum": "maximum({})",
-    "minimum": "minimum({})",
 }
-_EXTREME = """@triton.jit
-def {name}(x, y):
-    return tl.where(x != x, x, tl.where(x {sign} y, x, y))
-
-"""
-EXTREMES = [_EXTREME.format(name=x, sign=sign) for x, sign in (("maximum", ">"), ("minimum", "<"))]
+# No float64 instruction for an extreme passes NaN through.
+EXTREMES = [
+    f"@triton.jit\ndef {name}(x, y):\n    return tl.where({choice})\n\n"
+    for name, choice in {
+        "maximum": "(x > y) | (x != x), x, y",
+        "minimum": "(x < y) | (x != x), x, y",
+        "clamp_min": "x < y, y, x",
+        "clamp_max": "x > y, y, x",
+    }.items()
+]
 
 
 def writer() -> Writer:

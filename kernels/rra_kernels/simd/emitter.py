@@ -201,6 +201,10 @@ class Emitter:
             return self.like(others[0], f"select {x}, {others[0]}, {others[1]}")
         if op in ("maximum", "minimum"):
             return self._extreme(op, x, *others)
+        if op in ("clamp_min", "clamp_max"):  # a NaN in x passes through, but not one in the bound
+            (bound,) = others
+            beyond = self.operate("lt", *((x, bound) if op == "clamp_min" else (bound, x)))
+            return self.operate("where", beyond, bound, x)
         if op == "not":
             return self.operate("xor", x, 1)
         if op == "neg":
@@ -217,11 +221,10 @@ class Emitter:
 
     def _extreme(self, op: str, x: Vector, y: Vector) -> Vector:
         """Returns the maximum or minimum, which is NaN if either is, as in torch."""
-        y_wins = self.operate("lt", *((x, y) if op == "maximum" else (y, x)))
-        result = self.operate("where", y_wins, y, x)
-        if x.is_float and y.name.startswith("%"):
-            return self.operate("where", self.operate("ne", y, y), y, result)
-        return result
+        clamp = "clamp_min" if op == "maximum" else "clamp_max"
+        if not x.is_float or not y.name.startswith("%"):  # y is an integer or a constant
+            return self.operate(clamp, x, y)
+        return self.operate("where", self.operate("ne", x, x), x, self.operate(clamp, y, x))
 
     def _inline(self, graph: Node, x: Vector) -> Vector:
         def visit(node: Node, args: list[Vector]) -> Vector:
