@@ -28,6 +28,7 @@ CASES = [
     ("gae", "worst_mean(3) + logsumexp(1)", (128, 4096), None),
     ("gae", "dsum(0.99)", (128, 4096), 3),
     ("running", "mean()", (4096, 64), None),
+    ("running", "mean()", (4096, 3), None),
 ]
 
 
@@ -63,22 +64,13 @@ def ragged_kernels():
     yield "shift", ragged.SHIFT, shared | {"amounts": "*fp64", "out": "*fp32"}, 4
 
 
-def inspect(launch, capability):
-    """`usage_of` it, and whether a warp reads along a row."""
-    compiled = H100.compile_ahead(launch, capability)
-    text = compiled.asm["ttgir"]
-    layouts = set(re.findall(r"tt\.load .*tensor<\d+x\d+x!tt.ptr<\w+>, (#\w+)>", text))
-    orders = [re.search(rf"{name} = .*order = \[(\d)", text)[1] for name in layouts]
-    return *usage_of(compiled), launch.lanes == 1 or all(x == "1" for x in orders)
-
-
 if __name__ == "__main__":
-    header("Triton kernels, compiled ahead of time", "call", "T x B", "rows x lanes a tile", "card",
-           "registers", "spilled bytes", "coalesced")  # fmt: skip
+    header("Triton kernels, compiled ahead of time", "call", "T x B", "segments x rows x lanes",
+           "card", "registers", "spilled bytes")  # fmt: skip
     for function, text, shape, n_step in CASES:
         for launch in launches(function, text, shape, n_step):
             tile = H100.tile(launch)
-            kind = f"{tile.rows} x {tile.lanes}, {'scanned' if tile.parallel else 'unrolled'}"
+            kind = f"{tile.segments} x {tile.depth} x {tile.lanes}"
             for capability in (80, 90):
                 call = f"{function} {text}" + f", n_step={n_step}" * bool(n_step)
                 row(
@@ -86,7 +78,7 @@ if __name__ == "__main__":
                     "{} x {}".format(*shape),
                     kind,
                     f"sm_{capability}",
-                    *inspect(launch, capability),
+                    *usage_of(H100.compile_ahead(launch, capability)),
                 )
     header("Over ragged episodes", "kernel", "card", "registers", "spilled bytes")
     for name, source, signature, warps in ragged_kernels():

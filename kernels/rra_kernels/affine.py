@@ -164,6 +164,8 @@ class Composition:
         self.row: tuple[Node, ...] = tuple(row)
         """The fields of one row's step."""
         self.identity: tuple[Node, ...] = tuple(identity)
+        self.keeps = tuple(slots.get("keep") for slots in self._slots)
+        """For each map, the index of its field `keep`, or None if it never resets."""
 
     def _unpack(self, fields: Sequence[Node]) -> list[Map]:
         return [Map(**{name: fields[i] for name, i in slots.items()}) for slots in self._slots]

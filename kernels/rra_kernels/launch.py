@@ -55,6 +55,8 @@ class Parallel:
     """The fields of two consecutive runs, from the placeholders "earlier" and "later"."""
     advance: tuple[Node, ...]
     """The state after a run, from the state before it and the placeholders "later"."""
+    keeps: tuple[int | None, ...]
+    """For each component of the state, any field that is 0 if the run resets it, and else 1."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def _analyse(scan: Scan) -> tuple[Scan, Parallel | None]:
         composition.identity,
         composition.combine(earlier, later),
         composition.advance(before, later),
+        composition.keeps,
     )
 
 

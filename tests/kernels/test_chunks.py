@@ -29,7 +29,7 @@ class ChunkedGpu(Gpu):
 
     def tile(self, launch):
         tile = super().tile(launch)
-        return tile._replace(rows=min(tile.rows, 8))
+        return tile._replace(segments=min(tile.segments, 4), depth=2, prefetch=True)
 
 
 @pytest.fixture(params=["numba", "triton"])
@@ -84,6 +84,15 @@ def test_a_forward_scan_in_chunks_from_a_given_start(backend):
 def test_a_vanishing_discount_meets_an_infinite_start(backend):
     arrays = {"rewards": np.abs(batch(61, 1)[0])}
     check(backend, job_for("returns", "dmax(1e-30)", 1.0, arrays), arrays)
+
+
+@pytest.mark.parametrize("lanes", [1, 9])
+def test_a_chunk_is_read_back_to_the_last_reset_of_every_lane(backend, lanes):
+    """The last lane ends no episode, and the others one at every fifth row."""
+    terminated = np.zeros((61, lanes), bool)
+    terminated[::5, :-1] = True
+    arrays = {"rewards": batch(61, lanes)[0], "terminated": terminated}
+    check(backend, job_for("returns", "total() + dmax(0.9)", 1.0, arrays), arrays)
 
 
 @pytest.mark.parametrize("shape", [(1_000_003, 1), (200_001, 7), (3001, 1001)])

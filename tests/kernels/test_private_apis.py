@@ -1,5 +1,6 @@
-"""Each undocumented part of torch, Numba or CPython that rra uses, so that a failure names it."""
+"""Each undocumented part of torch, Numba, Triton or CPython that rra uses: a failure names it."""
 
+import inspect
 import re
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ HOMES = {
     r"(import|from) numba": "cpu/compiler.py",
     r"torch\.utils\._|\._schema|\.overloadpacket|torch\.Tag": "capture/dispatch.py",
     r"torch\._C\b": "cpu/threads.py",
+    r"triton\.runtime|packed_metadata": "gpu/launcher.py",
     r"from_address|__basicsize__": "cpu/addresses.py",
 }
 
@@ -92,6 +94,15 @@ def test_numba_calling_convention_is_result_and_error_and_then_the_arguments():
 def test_numba_star_arg_tuple_keeps_literals():
     kinds = numba.types.int64, numba.types.literal("float32")
     assert tuple(numba.types.StarArgTuple.from_types(kinds)) == kinds
+
+
+def test_triton_launches_a_compiled_kernel_as_we_do():
+    triton = pytest.importorskip("triton")
+    source = "".join(inspect.getsource(triton.runtime.JITFunction.run).split())
+    assert (
+        "kernel.run(grid_0,grid_1,grid_2,stream,kernel.function,kernel.packed_metadata,"
+        "launch_metadata,knobs.runtime.launch_enter_hook,knobs.runtime.launch_exit_hook,*"
+    ) in source
 
 
 def test_an_arrays_data_pointer_follows_its_object_header():

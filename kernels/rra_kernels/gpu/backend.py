@@ -1,4 +1,4 @@
-"""Chooses a launch's tile and grid, and calls or compiles its Triton kernel."""
+"""Compiles a launch's Triton kernel, for this card or ahead of time for any."""
 
 import hashlib
 import linecache
@@ -8,19 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rra_kernels.gpu.codegen import Kernel, Tile
+from rra_kernels.gpu.codegen import Kernel
+from rra_kernels.gpu.launcher import Launcher
+from rra_kernels.gpu.tiles import WARP, Tile, chunks_for, tile_for
 from rra_kernels.launch import Launch
 
-_WARP = 32
-_TILE_NUMBERS = 8192  # float64 that a parallel tile holds: 64 registers for each of 256 threads
-_LOADS_IN_FLIGHT = 48  # for each thread of an unrolled tile
-_LANES_PER_PROCESSOR = 256  # with this many, lanes alone hide the memory's latency
-_MOST_CHUNKS = 1024
 _TRITON_TYPES = {"bool": "u1", "bfloat": "bf", "float": "fp", "uint": "u", "int": "i"}
-
-
-def _floor_power_of_two(number: int) -> int:
-    return 1 << (max(number, 1).bit_length() - 1)
 
 
 def _options(tile: Tile) -> dict[str, Any]:
@@ -49,26 +42,10 @@ class Gpu(NamedTuple):
     """The number of streaming multiprocessors."""
 
     def tile(self, launch: Launch) -> Tile:
-        """Returns a tile whose rows are scanned in parallel, unless the lanes fill the GPU."""
-        loads = sum(map(len, launch.loads().values()))
-        numbers = max(loads + len(launch.scan.step), 1)
-        saturated = launch.lanes >= _LANES_PER_PROCESSOR * self.processors
-        if launch.parallel and not saturated and launch.steps > 16:
-            lanes = min(_floor_power_of_two(2 * launch.lanes - 1), _WARP)
-            elements = _floor_power_of_two(_TILE_NUMBERS // (numbers + len(launch.parallel.fields)))
-            return Tile(max(elements // lanes, 8), lanes, 8, parallel=True)
-        rows = _floor_power_of_two(min(_LOADS_IN_FLIGHT // numbers, launch.steps))
-        warps = 4 if saturated else 1
-        return Tile(rows, _WARP * warps, warps, parallel=False)
+        return tile_for(launch, self.processors)
 
     def chunks(self, launch: Launch) -> int:
-        tile = self.tile(launch)
-        blocks = -(-launch.lanes // tile.lanes)
-        if not tile.parallel or 2 * blocks > self.processors:
-            return 1
-        # Chunks cost two more launches, which a few tiles in a row would not repay.
-        tiles = launch.steps // tile.rows
-        return min(4 * self.processors // blocks, tiles // 2, _MOST_CHUNKS) if tiles > 16 else 1
+        return chunks_for(launch, self.processors)
 
     def source(self, launch: Launch) -> str:
         return Kernel(launch, self.tile(launch)).source
@@ -76,17 +53,10 @@ class Gpu(NamedTuple):
     def compile(self, launch: Launch) -> Callable[[Sequence[Any]], None]:
         tile = self.tile(launch)
         kernel = Kernel(launch, tile)
-        run = define(kernel.source)[-(-launch.lanes // tile.lanes), launch.chunks]
+        grid = tile.blocks(launch), launch.chunks, 1
         constants = torch.tensor([*kernel.constants, 0], dtype=torch.float64, device=self.device)
-        arguments = constants, *kernel.sizes.values()
-        options = _options(tile)
-        index = self.device.index if self.device.type == "cuda" else -1
-
-        def call(buffers: Sequence[Any]) -> None:
-            with torch.cuda.device(index):
-                run(*buffers, *arguments, **options)
-
-        return call
+        sizes = tuple(kernel.sizes.values())
+        return Launcher(define(kernel.source), grid, constants, sizes, _options(tile)).run
 
     def scratch(self, size: int) -> Any:
         return torch.empty(size, dtype=torch.float64, device=self.device)
@@ -104,11 +74,13 @@ class Gpu(NamedTuple):
             },
             **{name: "i32" if size < 2**31 else "i64" for name, size in kernel.sizes.items()},
         }
-        # As in a real launch, the compiler learns which pointers and strides are multiples of 16.
+        # As in a real launch, the compiler learns what is a multiple of 16, and what is 1.
         aligned = [
             *kernel.pointers,
             *(x for x in ("lanes", *kernel.strides) if not kernel.sizes[x] % 16),
         ]
+        ones = [x for x in ("lanes", *kernel.strides) if kernel.sizes[x] == 1]
+        signature |= dict.fromkeys(ones, "constexpr")
         return compiled_for(capability, kernel.source, signature, aligned, _options(tile))
 
 
@@ -121,8 +93,9 @@ def compiled_for(
     from triton.compiler import ASTSource
 
     hints = {(list(signature).index(name),): [["tt.divisibility", 16]] for name in aligned}
-    target = GPUTarget("cuda", capability, _WARP)
-    return triton.compile(ASTSource(define(source), signature, attrs=hints), target, options)
+    target = GPUTarget("cuda", capability, WARP)
+    ones = {name: 1 for name, kind in signature.items() if kind == "constexpr"}
+    return triton.compile(ASTSource(define(source), signature, ones, hints), target, options)
 
 
 def _triton_type(dtype: str) -> str:
