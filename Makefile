@@ -2,6 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
 
+# Box2D is built from source, by a SWIG that pip's isolated build would not find.
+define install-box2d
+	$(1)/python -m pip install --quiet --constraint constraints.txt setuptools swig
+	PATH="$(CURDIR)/$(1):$$PATH" $(1)/python -m pip install --quiet --no-build-isolation --constraint constraints.txt box2d-py
+endef
+
 .PHONY: demo test lint bench
 
 demo: .venv/installed
@@ -32,11 +38,13 @@ bench: .venv-bench/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/python $(INSTALL) ".[dev,box2d,mujoco,ray,tensorboard]"
+	$(call install-box2d,$(BIN))
+	$(BIN)/python $(INSTALL) ".[dev,box2d,mo,mujoco,ray,tensorboard]"
 	touch $@
 
 # Apart, because Tianshou needs older versions of some packages than those pinned.
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet $$(grep -E '^(torch|numba|numpy)==' constraints.txt) --editable ".[bench,box2d,mujoco]"
+	$(call install-box2d,.venv-bench/bin)
+	.venv-bench/bin/python -m pip install --quiet $$(grep -E '^(torch|numba|numpy)==' constraints.txt) --editable ".[bench,box2d,mo,mujoco]"
 	touch $@

@@ -151,7 +151,7 @@ def card():
 def tests():
     files = ["tests/kernels", "tests/targets"]
     if find_spec("gymnasium") and find_spec("safetensors"):
-        files.append("tests/agents/test_learners.py")
+        files.append("tests/agents/test_cuda.py")
     command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "triton or billion or cuda"]
     paths = filter(None, [*PACKAGES, os.environ.get("PYTHONPATH")])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}

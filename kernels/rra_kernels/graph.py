@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from hashlib import blake2b
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 _COMMUTATIVE = frozenset({"add", "mul", "maximum", "minimum", "logaddexp", "eq", "ne", "and", "or"})
 _CONDITIONS = frozenset({"lt", "le", "eq", "ne", "and", "or", "not", "flag", "first"})
@@ -97,7 +95,7 @@ def leaves(roots: Iterable[Node], op: str) -> list[Node]:
     return [node for node in ordered(roots) if node.op == op]
 
 
-def reduce(
+def reduce[Result](
     roots: Iterable[Node],
     visit: Callable[[Node, list[Result]], Result],
     known: Mapping[Node, Result] | None = None,

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
@@ -16,15 +16,13 @@ from rra.algebra.expressions import expression
 from rra.algebra.text import of_call
 from rra_kernels.source import ATOM
 
-Factory = TypeVar("Factory", bound=Callable[..., Aggregator])
-
 MAX_RANK = 256
 _EPSILON = sys.float_info.epsilon
 
 BUILTINS: dict[str, Callable[..., Aggregator]] = {}
 
 
-def _builtin(factory: Factory) -> Factory:
+def _builtin[Factory: Callable[..., Aggregator]](factory: Factory) -> Factory:
     """Registers a factory with the parser, and caches it so that a repeated call traces nothing."""
     BUILTINS[factory.__name__] = lru_cache(maxsize=64, typed=True)(factory)
     return cast(Factory, BUILTINS[factory.__name__])

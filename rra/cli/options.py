@@ -7,9 +7,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
-
-T = TypeVar("T")
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 _EXPECTED = {int: "a whole number", float: "a number"}
 
@@ -37,7 +35,7 @@ def option_names(owner: Callable[..., Any]) -> dict[str, str]:
     return names
 
 
-def from_table(owner: Callable[..., T], table: Mapping[str, Any]) -> T:
+def from_table[T](owner: Callable[..., T], table: Mapping[str, Any]) -> T:
     """Builds a dataclass, and its groups, from those of the table's values that it declares."""
     values = {}
     for parameter, kind in _parameters(owner):

@@ -134,7 +134,7 @@ def _greedy_actions(product: Product, transitions: Layer, values: Array) -> Arra
     distance = np.minimum(csgraph.dijkstra(graph, indices=size), 1e18)
     nearest = np.full(size * actions, np.inf)
     np.minimum.at(nearest, transitions.pair[good], distance[successor])
-    return nearest.reshape(size, actions).argmin(axis=1)  # type: ignore[no-any-return]
+    return nearest.reshape(size, actions).argmin(axis=1)
 
 
 def solve(

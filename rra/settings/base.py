@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from inspect import get_annotations
 from typing import Any, Self
 
 from rra.settings.checks import advice
@@ -24,7 +25,7 @@ class Settings:
     use_preset: bool = switch(True, "Start from the environment's preset, if it has one.")
 
     def __init_subclass__(cls) -> None:
-        for name in vars(cls).keys() | vars(cls).get("__annotations__", {}).keys():
+        for name in vars(cls).keys() | get_annotations(cls).keys():
             is_method = any(callable(getattr(x, name, None)) for x in cls.__bases__)
             if name in _ARGUMENTS or (
                 is_method and isinstance(vars(cls).get(name), _PLAIN) and name[0] != "_"
@@ -38,7 +39,7 @@ class Settings:
             if issubclass(each, Settings) and "__dataclass_fields__" not in vars(each):
                 values = {k: x for k, x in vars(each).items() if isinstance(x, _PLAIN)}
                 bare = {name: type(x) for name, x in values.items() if not name.startswith("_")}
-                each.__annotations__ = bare | vars(each).get("__annotations__", {})
+                each.__annotations__ = bare | get_annotations(each)
                 dataclass(frozen=True)(each)
         return {field.name: field for field in dataclasses.fields(cls)}
 

@@ -140,19 +140,6 @@ def test_a_callback_sees_progress_and_can_stop(name):
     assert (agent.steps, seen[-1].total, seen[-1].recent.value) == (64, 1000, 2)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", DEEP)
-@pytest.mark.parametrize("method", ["suffix", "episode"])
-def test_on_cuda(name, method, tmp_path):
-    agent = quick(name, noisy(name), "dsum(0.9) + sharpe()", method=method, device="cuda").learn(
-        200
-    )
-    assert all(each.is_cuda and each.isfinite().all() for each in agent.networks.parameters())
-    agent.save(tmp_path)
-    assert rra.load(tmp_path, device="cuda").evaluate(2).value == agent.evaluate(2).value
-    assert rra.load(tmp_path).learn(8).steps == 208
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -6,7 +6,7 @@ functions are compiled again in each process.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -18,10 +18,8 @@ OPEN, CLOSED, ABSENT = range(3)
 GROWTH, CASH_GROWTH, TURNOVER, COST, BORROWING, TOTALS = range(6)
 """The rows of the `totals` that `hold` writes, and their number."""
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _compiled(function: F) -> F:
+def _compiled[F: Callable[..., Any]](function: F) -> F:
     return numba.njit(error_model="numpy", nogil=True)(function)  # type: ignore[no-any-return]
 
 

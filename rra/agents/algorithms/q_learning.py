@@ -42,7 +42,7 @@ class QLearning(Agent[QLearningSettings]):
             tied = tried & ((scores == best) | (scores >= best - _TIE * np.abs(best)))
         # Under `min` and `max` many actions tie, and walking in a circle looks as good as arriving.
         lengths = self.table.steps_left[rows] if self.settings.shortest_ties else 0
-        return np.where(tied, lengths, np.inf).argmin(axis=1)  # type: ignore[no-any-return]
+        return np.where(tied, lengths, np.inf).argmin(axis=1)
 
     def _scores(self, values: Array, states: Array) -> Array:
         return self.method.score(torch.from_numpy(values), torch.from_numpy(states)).numpy()

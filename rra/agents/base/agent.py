@@ -5,8 +5,8 @@ import dataclasses
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from inspect import isfunction
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from inspect import get_annotations, isfunction
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -41,9 +41,6 @@ from rra.targets.methods import Method, choose_method
 
 _REPLACEABLE = "normalizer", "architecture"  # by a subclass's `setup`
 
-S = TypeVar("S", bound=Settings)
-E = TypeVar("E")
-
 
 class Snapshot(NamedTuple):
     """An agent as it is saved: a record that JSON can hold, and the tensors that it names."""
@@ -52,7 +49,7 @@ class Snapshot(NamedTuple):
     tensors: dict[str, Tensor]
 
 
-class Agent(ABC, Generic[S]):
+class Agent[S: Settings](ABC):
     """A learner.
 
     Args:
@@ -265,10 +262,10 @@ class Agent(ABC, Generic[S]):
             self._abandon_episodes()
         return collector
 
-    def _abandon_episodes(self) -> None:
+    def _abandon_episodes(self) -> None:  # noqa: B027
         """Is called when new episodes begin in place of those that were under way."""
 
-    def _notice_changes(self) -> None:
+    def _notice_changes(self) -> None:  # noqa: B027
         """Is called after the user's code has run, which may have changed the agent."""
 
     # Evaluating and acting.
@@ -303,7 +300,7 @@ class Agent(ABC, Generic[S]):
         self._notice_changes()
         return Policy(self)
 
-    def restore_wrappers(self, env: E) -> E:
+    def restore_wrappers[E](self, env: E) -> E:
         """Gives a fresh environment the statistics that its wrappers learned in training.
 
         `evaluate` does the same. Use it before playing `policy` under `NormalizeObservation`.
@@ -350,7 +347,7 @@ class Agent(ABC, Generic[S]):
     def _is_reserved(cls, name: str) -> bool:
         """Whether a base class declares it. Any other attribute is the algorithm's own."""
         bases = (x for x in cls.__mro__ if x.__module__.startswith(__package__))
-        return any(name in vars(x) or name in x.__annotations__ for x in bases)
+        return any(name in vars(x) or name in get_annotations(x) for x in bases)
 
     def description(self) -> dict[str, Any]:
         """Returns what it takes to build this agent again, for JSON."""

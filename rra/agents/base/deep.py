@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -35,11 +35,8 @@ _NEAR_A_BOUND = 0.01  # of half an action's range
 _PLAIN_LAYERS = {nn.Linear, nn.Tanh, nn.ReLU, nn.Sequential, nn.ModuleList, nn.ModuleDict}
 MODIFY_ADVICE = ": if layers were replaced, do so again in a function, as rra.load(..., modify=...)"
 
-S = TypeVar("S", bound=DeepSettings)
-M = TypeVar("M", bound=nn.Module)
 
-
-class NetworkAttribute(Generic[M]):
+class NetworkAttribute[M: nn.Module]:
     """An agent's attribute for the entry of that name in its `networks`: the two never differ.
 
     A target network names its online network, whose layers it takes on if a user replaces them.
@@ -62,7 +59,7 @@ class NetworkAttribute(Generic[M]):
         agent.networks[self._key] = network
 
 
-class DeepAgent(Agent[S]):
+class DeepAgent[S: DeepSettings](Agent[S]):
     """A learner with networks. Beyond `Agent`'s arguments, it takes:
 
     Args:

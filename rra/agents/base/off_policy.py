@@ -1,7 +1,7 @@
 """Replay and n-step targets, for the learners that improve on old steps."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -19,10 +19,8 @@ from rra_kernels.capture import captured
 
 _METHOD_UPDATE_INTERVAL = 64  # updates
 
-S = TypeVar("S", bound=OffPolicySettings)
 
-
-class OffPolicyAgent(DeepAgent[S]):
+class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
     """In each round it takes `train_freq` steps by `explore`, stores them in a replay buffer, and
     gives `gradient_steps` batches from that to `train`.
     """

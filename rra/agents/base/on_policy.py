@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -20,10 +20,8 @@ from rra_kernels.capture import captured
 _LOWEST_STD = 0.06  # of the first standard deviation: below this, small steps of the mean are leaps
 _MAX_PADDED_STEPS = 16_384  # up to here, padding a short rollout is quicker than compiling for it
 
-S = TypeVar("S", bound=OnPolicySettings)
 
-
-class OnPolicyAgent(DeepAgent[S]):
+class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
     """An actor and a critic. In each round it collects a rollout, estimates the advantages by
     GAE(lambda) (arXiv 1506.02438), and gives the rollout to `train`.
     """

@@ -103,6 +103,16 @@ class OwnMethods:
         return list(flattened(found))
 
 
+class _Identity:
+    """Equal for one and the same object. It holds that, since an id may be used again."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._value is other._value
+
+
 def flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
     """Yields what tells these values from others: text for numbers, and else identity and parts."""
     for value in values:
@@ -111,12 +121,13 @@ def flattened(values: Iterable[Any], depth: int = 3) -> Iterator[Any]:
             continue
         if isinstance(value, np.ndarray | np.generic):
             yield value.tobytes()
-        elif isinstance(value, Tensor):
-            yield value.data_ptr()  # a recording keeps that memory from being used again
-            continue
         else:
-            yield len(value) if isinstance(value, list | tuple | dict) else id(value)
-        if depth and not isinstance(value, nn.Module | ModuleType | type) and not is_ours(value):
+            yield len(value) if isinstance(value, list | tuple | dict) else _Identity(value)
+        if (
+            depth
+            and not isinstance(value, Tensor | nn.Module | ModuleType | type)
+            and not is_ours(value)
+        ):
             parts = (
                 value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
             )

@@ -58,7 +58,7 @@ class RecompilationGuard:
         self.discard_recordings(agent)
 
     def discard_recordings(self, agent: Any) -> None:
-        forget(agent, _CallGuard(agent, self._own_methods) if self._records_own_code else None)
+        forget(agent, _CallGuard(agent, self._own_methods) if self.has_own_methods else None)
 
     @property
     def _records_own_code(self) -> bool:

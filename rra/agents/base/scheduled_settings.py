@@ -2,17 +2,15 @@
 
 import dataclasses
 import json
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 
 from rra.settings.base import Settings
 from rra.settings.schedules import Schedule
 
-S = TypeVar("S", bound=Settings)
 
-
-class ScheduledSettings(Generic[S]):
+class ScheduledSettings[S: Settings]:
     def __init__(self, declared: S, device: torch.device) -> None:
         self.declared, self._device, self._progress_remaining = declared, device, 1.0
         self.schedules = {k: x for k, x in vars(declared).items() if isinstance(x, Schedule)}

@@ -54,6 +54,7 @@ class Critic(nn.Module):
         errors = (values - targets) / self.scale.clamp(min=_SMALLEST_SCALE)
         return torch.where(targets.isinf(), 0, errors)
 
+    @torch.no_grad()
     def update_scale(self, targets: Tensor, *target_networks: "Critic") -> None:
         """Follows the scale of `targets` [N, K], in this critic and its target networks alike."""
         if not self._adapts:

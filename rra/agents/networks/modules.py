@@ -4,14 +4,13 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 Body = Callable[[int], nn.Module]
 """Makes a module from [N, inputs] to [N, any number of features]. The last layer is added to it."""
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Architecture(NamedTuple):
@@ -70,11 +69,12 @@ class Network(nn.Module):
             return list(self.body(inputs.to(self.head.weight))[:, :16].flatten().tolist())
 
 
-def frozen_copy(module: Module) -> Module:
+def frozen_copy[Module: nn.Module](module: Module) -> Module:
     """Returns a copy that takes no gradients, as a target network."""
     return copy.deepcopy(module).requires_grad_(False)
 
 
+@torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
     """Sets the target's parameters to (1 - tau) * target + tau * online, and copies the buffers."""
     is_copy = not isinstance(tau, Tensor) and tau == 1

@@ -4,14 +4,13 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rra.agents.acting.evaluation import margin
 from rra.experiments.runs.plan import Plan
 
-T = TypeVar("T")
 Labels = dict[str, str]
 _LONGEST_ARGUMENT = 200
 
@@ -60,7 +59,7 @@ def shared_and_varied(labels: Sequence[Labels]) -> tuple[Labels, list[str]]:
     return shared, list({name: None for each in labels for name in each if name not in shared})
 
 
-def over_seeds(items: Iterable[tuple[Plan, T]]) -> list[tuple[Plan, list[T]]]:
+def over_seeds[T](items: Iterable[tuple[Plan, T]]) -> list[tuple[Plan, list[T]]]:
     groups, firsts = defaultdict(list), dict[str, Plan]()
     for plan, item in items:
         key = json.dumps([labels_of(plan), plan.environment], sort_keys=True)
