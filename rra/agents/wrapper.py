@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from rra.agents.sampling.quantities import QuantityReader
 from rra.agents.sampling.spaces import Array, ObservationEncoder, leaves_of
 from rra.algebra import Aggregator, as_objective
 from rra.targets import Tracker
@@ -33,6 +34,7 @@ class ObjectiveWrapper(
         self._limit = time_limit_of(env)
         # Not told the limit: its signals would count on it, and an outer wrapper may end sooner.
         self._tracker = Tracker(self.objective)
+        self._reader = QuantityReader(self.objective.inputs)
         self._discount = float(self._tracker.discounts.max())
         size = len(self._encoder.scalings) + len(self._tracker.feature_names) + len(self._clocks(0))
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
@@ -56,7 +58,9 @@ class ObjectiveWrapper(
     def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         tracker, elapsed = self._tracker, self._tracker.elapsed[0]
-        signals, features = tracker.step([float(reward)], [terminated], [truncated])
+        row = self._reader.of_step(observation, reward, action, info)
+        quantities = {name: [x] for name, x in zip(self._reader.names, row, strict=True)}
+        signals, features = tracker.step(quantities, [terminated], [truncated])
         gain = (tracker.channel_weights() * tracker.discounts**elapsed * signals[0]).sum()
         gain += tracker.channels.offset * (elapsed == 0)
         observation = self._observe(observation, features, elapsed + 1)

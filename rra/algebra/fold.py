@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rra.algebra.quantities import REWARD as REWARD
 from rra.algebra.quantities import REWARD_ONLY, names_in, quantity
 from rra_kernels import affine
 from rra_kernels.function import Function

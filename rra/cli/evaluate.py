@@ -43,7 +43,7 @@ def evaluate(
             f"The run that is to replace {folder} is unfinished: this is the old.", file=sys.stderr
         )
     with plan.load_agent(folder / BEST if best else folder, device) as agent:
-        evaluation = agent.evaluate(episodes, seed=seed)
+        evaluation = agent.evaluate(episodes, seed=seed, quantities=plan.scored_quantities)
     if gif:
         env = plan.make_environment(render_mode="rgb_array")
         film(agent, env, gif, agent.seed if seed is None else seed)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rra.algebra import Aggregator
-from rra.algebra.fold import Statistic
 from rra.algebra.quantities import missing_quantity, quantity
 from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, channels_of
 from rra_envs.problems.table import Table
@@ -42,11 +41,12 @@ class Product:
 
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
-        self._names = objective.fold.reads
+        self._names = objective.inputs if objective.fold.reads else ()
         actions = np.arange(table.states * table.actions).repeat(np.diff(table.first))
         self._inputs = self.inputs(table.reward, table.next, actions % table.actions)
         channels = channels_of(objective, None)
-        self._bounds = self._bounds_of(channels.extremes)
+        sizes = map(np.abs, channels.step_sizes(self._inputs or [0.0]))
+        self._bounds = channels.reach * [x.max(where=~np.isnan(x), initial=0) for x in sizes]
         self.discount, self.offset = float(channels.discounts.max()), channels.offset
         self._relative = channels.discounts / (self.discount or 1)
         self._initial = channels.scan.initial
@@ -87,14 +87,6 @@ class Product:
             if name not in given:
                 raise missing_quantity(name, given)
         return [given[name] for name in self._names]
-
-    def _bounds_of(self, extremes: list[Statistic]) -> Array:
-        """Returns the size beyond which no step can change each rescaled discounted extreme."""
-        parameters = [*map(quantity, self._names), *(each.variable for each in extremes)]
-        update = Function(parameters, [each.update for each in extremes])
-        steps = update(*self._inputs, *(each.empty for each in extremes))
-        sizes = [np.abs(x).max(where=~np.isnan(x), initial=0) for x in steps]
-        return np.multiply([max(2, 1 / each.discount) for each in extremes], sizes)
 
     def initial_nodes(self, starts: Array) -> Array:
         """Returns the node with which an episode begins, for each start state."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rra.agents.acting.evaluation import estimate
-from rra.agents.sampling.collector import Episode
+from rra.agents.sampling.episodes import Episode
 from rra.algebra import Aggregator
 from rra.finance.bootstrap import bootstrap_differences
 from rra.finance.metrics import sharpe
@@ -53,7 +53,7 @@ def episodic_value(objective: Aggregator, length: int) -> Callable[[Array], floa
 
     def value(rewards: Array) -> float:
         pieces = np.array_split(rewards, max(round(len(rewards) / length), 1))
-        return estimate(objective, [Episode(x, False) for x in pieces]).value
+        return estimate(objective, [Episode({"reward": x}, False) for x in pieces]).value
 
     return value
 

@@ -22,6 +22,7 @@ class Settings:
         None, "Truncate episodes here, and show the agent the time left."
     )
 
+    use_action_masks: bool = switch(True, "Keep to the action masks that an environment gives.")
     use_preset: bool = switch(True, "Start from the environment's preset, if it has one.")
 
     def __init_subclass__(cls) -> None:

@@ -2,15 +2,19 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from rra.algebra import Aggregator
 from rra.algebra.fold import Fold, Statistic, share
+from rra.algebra.quantities import names_in, quantity
 from rra.algebra.terms import split
 from rra.targets.recursions import appended, forward_of, held, restarting, select
+from rra_kernels.function import Function
 from rra_kernels.graph import ZERO, Node, constant
 from rra_kernels.scan import column, flag, state
 from rra_kernels.symbols import Symbol, apply
@@ -42,11 +46,16 @@ class Channels:
 
     def __init__(self, objective: Aggregator, time_limit: int | None) -> None:
         objective.single_value()
+        self.inputs = objective.inputs
         terms = split(objective.fold)
         self.offset = terms.offset
         """What the objective holds beyond its signals."""
         self.pooled = terms.pooled.for_training()
         self.extremes = [each for each in terms.stationary if not each.is_sum]
+        variables = [*map(quantity, self.inputs), *(each.variable for each in self.extremes)]
+        self._alone = Function(variables, [each.update for each in self.extremes])
+        self.reach = np.array([max(2, 1 / each.discount) for each in self.extremes], float)
+        """Past this many times the largest of its `step_sizes`, no step can move an extreme."""
         self.averaged: list[int] = []
         """Where in the state the sums are whose usual step is the input "typical"."""
         self._initial: list[float] = []
@@ -83,8 +92,14 @@ class Channels:
         self.feature_names = tuple(each[0] for each in self._features)
         self.first_features = np.array([each[2] for each in self._features], float)
         self.scalings = [each[3] for each in self._features]
+        self.feature_inputs = names_in([*self._after, *(x[1] for x in self._features)])
+        """The quantities that an agent needs in order to act."""
         outputs = [*(x.node for x in signals), *self._after, *(x[1] for x in self._features)]
         self.scan = restarting(self._initial, self._after, _ENDS, outputs)
+
+    def step_sizes(self, inputs: Sequence[Any]) -> list[Any]:
+        """Returns the value that each discounted extreme gives to each step on its own."""
+        return list(self._alone(*inputs, *(each.empty for each in self.extremes)))
 
     def _carry(self, initial: float) -> Node:
         """A new number in the state. Its value after the step must be appended to `_after`."""

@@ -22,6 +22,9 @@ class Features:
         self._tracker, self.size = tracker, len(tracker.feature_names)
         channels = tracker.channels
         self._first = np.array([0, *channels.scan.initial, *[0] * len(channels.extremes)], float)
+        is_scalar = "reward" in tracker.inputs
+        self.needed = list(dict.fromkeys(["reward"] * is_scalar + [*channels.feature_inputs]))
+        """The quantities that a step must give. Any others only add to sums that no policy sees."""
         self._widths = [1, len(channels.scan.initial), len(channels.extremes)]
 
     @property
@@ -29,25 +32,32 @@ class Features:
         return self._tracker.compiled
 
     def initial(self, count: int) -> NDArray[np.float64]:
-        """[count, carried], at the start of an episode."""
+        """Returns the rows [count, carried] at the start of an episode."""
         return self._first[None].repeat(count, 0)
 
     @captured
     def step(
-        self, carried: Tensor, observations: Tensor, rewards: Tensor, first: Tensor
+        self, carried: Tensor, observations: Tensor, quantities: Tensor, first: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The rows after the `rewards`, and the observations [N, size] joined with the features.
+        """Returns the rows after a step, and the observations [N, size] joined with the features.
 
-        Where `first` is set an episode begins instead, and the reward is ignored.
+        `quantities` [N, Q] are the reward, and then the others `needed`. Where `first` is set, an
+        episode begins instead, and they are ignored.
         """
         tracker, never = self._tracker, torch.zeros_like(first)
+        names, zeros = (
+            list(dict.fromkeys(["reward", *self.needed])),
+            torch.zeros_like(quantities[:, 0]),
+        )
+        given = dict(zip(names, quantities.T, strict=True))
+        inputs = [given.get(name, zeros) for name in tracker.inputs]
         elapsed, state, largest = carried.split_with_sizes(self._widths, 1)
-        elapsed, unknown = elapsed + 1, torch.full_like(rewards, math.nan)
+        elapsed, unknown = elapsed + 1, torch.full_like(zeros, math.nan)
         typical = [unknown] * len(tracker.channels.averaged)
         _, state, features = tracker.equations(
-            rewards, elapsed[:, 0], torch.zeros_like(rewards), never, never, *state.T, *typical
+            inputs, elapsed[:, 0], zeros, never, never, *state.T, *typical
         )
-        if sizes := tracker.reward_sizes(rewards):
+        if sizes := tracker.step_sizes(inputs):
             largest = largest.maximum(torch.stack(sizes, dim=1))
             tracker.clip(features, largest.maximum(tensor_view(tracker.memory["largest"])))
         carried = torch.cat([elapsed, state, largest], dim=1)

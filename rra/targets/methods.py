@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from rra.algebra import Aggregator
-from rra.algebra.builtins import dsum, total
+from rra.algebra.builtins import dsum
 from rra.algebra.fold import unmarked
 from rra.algebra.terms import linear_terms
 from rra.targets import batched, long_episodes
 from rra.targets.channels import Scaling
-from rra.targets.tracker import Tracker
+from rra.targets.tracker import InputsAsSignals, Tracker
 from rra_kernels.graph import ONE
 
 _MOST_DISCOUNTING = 0.1  # 1 - gamma of an undiscounted sum, as a replay learner's warm-up starts
@@ -131,10 +131,13 @@ class SuffixMethod(Method):
         super().__init__(objective, time_limit, n_envs, on_policy)
         objective.single_value()
         self._objective = Aggregator.of_fold(objective.fold.for_training(), objective.text)
-        self.tracker = Tracker(total(), n_envs)  # whose one signal is the reward itself
+        self.tracker = InputsAsSignals(objective.inputs, n_envs)
         self.names, self._bounds = objective.fold.names, objective.bounds
         self.discounts = [each.discount for each in objective.fold.statistics]
         self._empty = [each.empty for each in objective.fold.statistics]
+
+    def _named(self, signals: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.tracker.inputs, signals.unbind(-1), strict=True))
 
     def _possible(self, values: Tensor) -> Tensor:
         """Returns predicted statistics clipped to what they can be: a count is not negative."""
@@ -151,14 +154,14 @@ class SuffixMethod(Method):
         return super().bootstrap_values(self._possible(next_values), truncated)
 
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
-        targets: Tensor = batched.statistics(self._objective, signals[..., 0], **recursion)
+        targets: Tensor = batched.statistics(self._objective, self._named(signals), **recursion)
         return targets
 
     def advantages(
         self, signals: Tensor, values: Tensor, states: Tensor, **recursion: Any
     ) -> tuple[Tensor, Tensor]:
         advantages, targets = batched.gae(
-            self._objective, signals[..., 0], values=self._possible(values), **recursion
+            self._objective, self._named(signals), values=self._possible(values), **recursion
         )
         # top_k has no value on the last few rewards, so those steps say nothing of their actions.
         return advantages.nan_to_num(0, 0, 0), targets

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from rra.algebra import Aggregator, as_objective
-from rra.algebra.fold import REWARD, unmarked
+from rra.algebra.fold import unmarked
+from rra.algebra.quantities import columns, label, quantity, vector_advice
 from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, WARM_UP, channels_of
 from rra_kernels.capture import captured, tensor_view
 from rra_kernels.function import Function
@@ -48,6 +49,8 @@ class Tracker:
     ) -> None:
         self.compiled = compiled
         self.channels = channels = channels_of(as_objective(objective), time_limit)
+        self.inputs = channels.inputs
+        """The names of the quantities that a step must give."""
         self.discounts: Array = channels.discounts.copy()
         """[C]: each channel's discount."""
         self.feature_names = channels.feature_names
@@ -65,11 +68,9 @@ class Tracker:
         self._firsts = self._initial, channels.first_features, self.memory["typical"]
         self._state, self._features, self._typical = (np.tile(x, (n_envs, 1)) for x in self._firsts)
         typical = [column("typical", index) for index in range(len(channels.averaged))]
-        given = [REWARD, ELAPSED, WARM_UP, TERMINATED, TRUNCATED, *states(len(self._initial))]
-        self._equations = Function([*given, *typical], channels.scan.outputs[0])
-        self._reach = np.array([max(2, 1 / each.discount) for each in channels.extremes], float)
-        alone = [each.update for each in channels.extremes]
-        self._alone = Function([REWARD, *(each.variable for each in channels.extremes)], alone)
+        given = [*map(quantity, self.inputs), ELAPSED, WARM_UP, TERMINATED, TRUNCATED]
+        given += [*states(len(self._initial)), *typical]
+        self._equations = Function(given, channels.scan.outputs[0])
         self._pooled_post = Function(channels.pooled.variables, unmarked(channels.pooled.post))
 
     @property
@@ -105,45 +106,50 @@ class Tracker:
 
     def step(
         self,
-        rewards: ArrayLike,
+        rewards: ArrayLike | Mapping[str, ArrayLike],
         terminated: ArrayLike,
         truncated: ArrayLike,
         real: ArrayLike = True,
     ) -> tuple[Array, Array]:
-        """The signals [n_envs, C], and the features [n_envs, F] reached, before any reset.
+        """Returns the signals [n_envs, C], and the features [n_envs, F] reached before any reset.
 
-        `real` is False where a vector environment spent the step on a reset, to be ignored.
+        `rewards` may be a mapping of the objective's quantities. `real` is False where a vector
+        environment spent the step on a reset, which is then ignored.
         """
-        rewards = np.ascontiguousarray(rewards, np.float64)
+        inputs = [np.ascontiguousarray(x, np.float64) for x in columns(self.inputs, rewards)]
         flags = np.ascontiguousarray(terminated, bool), np.ascontiguousarray(truncated, bool)
-        if not rewards.shape == flags[0].shape == flags[1].shape == self.elapsed.shape:
-            shapes = ", ".join(str(list(x.shape)) for x in (rewards, *flags))
-            raise ValueError(
-                f"rewards and flags must have shape [{len(self.elapsed)}], not {shapes}"
-            )
-        signals, reached, _ = self._step(rewards, *flags, np.full(len(rewards), real, bool))
+        for name, each in zip(
+            [*self.inputs, "terminated", "truncated"], [*inputs, *flags], strict=True
+        ):
+            if each.shape != self.elapsed.shape:
+                advice = f". {vector_advice(name)}" * (each.ndim == 2 and name in self.inputs)
+                shapes = f"{list(self.elapsed.shape)}, not {list(each.shape)}"
+                raise ValueError(f"{label(name)} must have shape {shapes}{advice}")
+        signals, reached, _ = self._step(*flags, np.full(len(self.elapsed), real, bool), *inputs)
         return signals.copy(), reached.copy()
 
     @captured
-    def _step(self, *step: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.advance(*step)
+    def _step(self, terminated: Tensor, truncated: Tensor, valid: Tensor, *inputs: Tensor) -> Any:
+        return self.advance(inputs, terminated, truncated, valid)
 
     def advance(
-        self, rewards: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor
+        self, inputs: Sequence[Tensor], terminated: Tensor, truncated: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """`step` on tensors, for a captured method to call. It gives the next `features` too."""
+        """As `step` on tensors, for a captured method. It returns the next `features` too."""
         state, features, typical, elapsed, warm_up = map(
             tensor_view, (self._state, self._features, self._typical, self.elapsed, self._warm_up)
         )
         elapsed += 1
         signals, after, reached = self.equations(
-            rewards, elapsed, warm_up, terminated, truncated, *state.T, *typical.T
+            inputs, elapsed, warm_up, terminated, truncated, *state.T, *typical.T
         )
         signals = torch.where(valid[:, None], signals, 0)
         reached = torch.where(valid[:, None], reached, tensor_view(self.channels.first_features))
         finished = (terminated | truncated) & valid
-        self.note_reward_sizes(rewards, valid)
-        self.clip(reached)
+        largest = tensor_view(self.memory["largest"])
+        for held, size in zip(largest, self.step_sizes(inputs), strict=True):
+            held.clamp_(min=torch.where(valid, size, 0).amax())
+        self.clip(reached, largest)
         if self.channels.pooled.statistics:
             self._update_pooled_average(signals, valid, finished, elapsed)
         if self._on_policy and self.channels.averaged:
@@ -156,9 +162,9 @@ class Tracker:
             held.copy_(torch.where(going_on[:, None], new, tensor_view(first)))
         return signals, reached, features
 
-    def equations(self, rewards: Tensor, *others: Tensor) -> Sequence[Tensor]:
-        """A step's signals, the state after it, and the features before clipping: [N, ...] each."""
-        found = [x.expand_as(rewards) for x in self._equations(rewards, *others)]
+    def equations(self, inputs: Sequence[Tensor], *others: Tensor) -> Sequence[Tensor]:
+        """Returns a step's signals, next state and unclipped features, [N, ...] each."""
+        found = [x.expand_as(inputs[0]) for x in self._equations(*inputs, *others)]
         widths = [len(self.discounts), *map(len, self._firsts[:2])]
         return torch.stack(found, dim=1).split_with_sizes(widths, 1)
 
@@ -177,22 +183,15 @@ class Tracker:
         )
         old.copy_(torch.where(count > 0, mixed, old))
 
-    def reward_sizes(self, rewards: Tensor) -> list[Tensor]:
-        """Returns the absolute value [N] that each discounted extreme gives the rewards."""
-        alone = self._alone(rewards, *(each.empty for each in self.channels.extremes))
-        return [torch.where(x.isnan(), 0, x.abs()).expand_as(rewards) for x in alone]
+    def step_sizes(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Returns the absolute value [N] that each discounted extreme gives the steps."""
+        sizes = self.channels.step_sizes(inputs)
+        return [torch.where(x.isnan(), 0, x.abs()).expand_as(inputs[0]) for x in sizes]
 
-    def note_reward_sizes(self, rewards: Tensor, valid: Tensor) -> None:
-        """Notes how large a reward can be to each discounted extreme."""
-        sizes = self.reward_sizes(rewards)
-        for largest, size in zip(tensor_view(self.memory["largest"]), sizes, strict=True):
-            largest.clamp_(min=torch.where(valid, size, 0).amax())
-
-    def clip(self, numbers: Tensor, largest: Tensor | None = None) -> None:
-        """Clips the discounted extremes, which come first, to where no reward can move them."""
-        largest = tensor_view(self.memory["largest"]) if largest is None else largest
-        bound = tensor_view(self._reach) * largest
-        numbers[:, : len(self._reach)].clamp_(-bound, bound)
+    def clip(self, numbers: Tensor, largest: Tensor) -> None:
+        """Clips the discounted extremes, which come first, to where no step can move them."""
+        bound = tensor_view(self.channels.reach) * largest
+        numbers[:, : len(self.channels.reach)].clamp_(-bound, bound)
 
     def _update_pooled_average(
         self, signals: Tensor, valid: Tensor, finished: Tensor, elapsed: Tensor
@@ -236,3 +235,17 @@ class Tracker:
         fading = self.channels.fading
         weights[:, fading] *= self._features[:, self._features.shape[1] - len(fading) :]
         return weights
+
+
+class InputsAsSignals(Tracker):
+    """The `suffix` method's tracker. Its signals are the quantities, and it has no features."""
+
+    def __init__(self, inputs: tuple[str, ...], n_envs: int) -> None:
+        super().__init__("total()", n_envs)
+        self.inputs = inputs
+
+    def advance(
+        self, inputs: Sequence[Tensor], terminated: Tensor, truncated: Tensor, valid: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        _, reached, features = super().advance(inputs[:1], terminated, truncated, valid)
+        return torch.where(valid[:, None], torch.stack(list(inputs), dim=1), 0), reached, features

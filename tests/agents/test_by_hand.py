@@ -434,7 +434,9 @@ def test_a_policy_sees_the_features_that_training_does(text):
     tracker, features = rra.Tracker(text, 1, agent.env_source.time_limit), agent.policy_features
     carried, never = features.initial(1), np.zeros(1, bool)
     for reward in rewards:
-        carried, states = map(np.copy, features.step(carried, np.zeros((1, 0), "f"), reward, never))
+        carried, states = map(
+            np.copy, features.step(carried, np.zeros((1, 0), "f"), reward[None], never)
+        )
         np.testing.assert_allclose(states, tracker.step(reward, never, never)[1], 1e-6)
 
 

@@ -5,7 +5,7 @@ from scipy import stats
 
 import rra
 from rra.agents.acting.evaluation import estimate
-from rra.agents.sampling.collector import Episode
+from rra.agents.sampling.episodes import Episode
 from tests.definitions import cases
 
 

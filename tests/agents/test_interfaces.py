@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import rra
-from rra.agents.time_limits import limit_among
+from rra.agents.probing import limit_among
 from tests.agents.test_by_hand import Walk
 from tests.agents.toys import Script, quick, same_weights
 

@@ -15,6 +15,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -23,8 +24,14 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from rra_envs.base.step_fields import Field, read_fields
+
 Array = NDArray[Any]
 Encode = Callable[[Sequence[Any]], Array]
+Read = Callable[[Any, Any, Any, Any], Sequence[float]]
+"""From a step's observation, reward, action and info to its quantities."""
+Look = Callable[[Any, Any, Any, bool], Any]
+"""From an environment, its observation and info, and whether its episode ended, to more to see."""
 
 _SPIN_SECONDS = 5e-4  # waking a process that sleeps takes as long as a step
 OLD_GYM = (
@@ -44,8 +51,8 @@ def _copied(value: Any) -> Any:
     return value if isinstance(value, int | float | np.generic) else np.asarray(value).copy()
 
 
-def reset(env: Any, seed: int | None = None) -> Any:
-    """Resets a single environment, and returns a copy of its first observation."""
+def reset(env: Any, seed: int | None = None, look: Look | None = None) -> Any:
+    """Resets a single environment. Returns a copy of its observation, paired with any `look`."""
     try:
         result = env.reset() if seed is None else env.reset(seed=seed)
     except TypeError as error:
@@ -56,37 +63,46 @@ def reset(env: Any, seed: int | None = None) -> Any:
         raise TypeError(f"the environment's {error}: {OLD_GYM}") from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict | None)):
         raise TypeError(f"the environment's `reset` returns no info: {OLD_GYM}")
-    return _copied(result[0])
+    return (_copied(result[0]), look(env, *result, False)) if look else _copied(result[0])
 
 
-def step(env: Any, action: Any) -> tuple[Any, Any, bool, bool]:
-    """Steps a single environment, and returns the observation, reward, terminated and truncated."""
+def step(
+    env: Any, action: Any, read: Read, look: Look | None = None
+) -> tuple[Any, Any, bool, bool]:
+    """Steps a single environment. Returns what `reset` does, its quantities and its two flags."""
     try:
-        observation, reward, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated, info = env.step(action)
     except ValueError as error:  # which may arise in a wrapper
         if "(expected 5, got 4)" not in str(error):
             raise
         raise TypeError(f"the environment's `step` returns four values: {OLD_GYM}") from None
-    if not isinstance(reward, float):
-        reward = np.array(reward, float)
-        reward = reward.item() if reward.size == 1 else reward
-    return _copied(observation), reward, bool(terminated), bool(truncated)
+    terminated, truncated, seen = bool(terminated), bool(truncated), _copied(observation)
+    seen = (seen, look(env, observation, info, terminated or truncated)) if look else seen
+    return seen, read(observation, reward, action, info), terminated, truncated
 
 
-def step_each(envs: Sequence[Any], actions: Array, encode: Encode) -> tuple[Array, ...]:
-    """Steps each environment, and resets those whose episode ended.
+def step_each(
+    envs: Sequence[Any],
+    actions: Array,
+    encode: Encode,
+    read: Read,
+    look: Look | None = None,
+    resets: bool = True,
+) -> tuple[Array, ...]:
+    """Steps each environment, and if it `resets`, begins a new episode where one has ended.
 
-    Returns five arrays: the observations before any reset, the observations after it, the rewards,
-    and the terminated and truncated flags.
+    Returns five arrays: the observations before any reset, the observations after it, the
+    quantities [B, Q], and the terminated and truncated flags.
     """
-    stepped, rewards, terminated, truncated = zip(*map(step, envs, actions), strict=True)
-    observations = final_observations = encode(stepped)
+    steps = [step(env, actions[index], read, look) for index, env in enumerate(envs)]
+    seen, quantities, terminated, truncated = zip(*steps, strict=True)
+    observations = final_observations = encode(seen)
     flags = np.array(terminated, bool), np.array(truncated, bool)
-    if any(terminated) or any(truncated):
+    if resets and (any(terminated) or any(truncated)):
         ended = (flags[0] | flags[1]).nonzero()[0]
         observations = final_observations.copy()
-        observations[ended] = encode([reset(envs[env_index]) for env_index in ended.tolist()])
-    return final_observations, observations, np.array(rewards, float), *flags
+        observations[ended] = encode([reset(envs[index], None, look) for index in ended.tolist()])
+    return final_observations, observations, np.array(quantities, float), *flags
 
 
 def _receive(connection: socket.socket, into: Array) -> Array:
@@ -135,14 +151,15 @@ def _code_digest(env: Any) -> bytes:
 class Worker:
     """A subprocess that steps `count` environments, each made from `EnvSpec(**recipe)`.
 
-    `size` is the length of a flattened observation. Call `has_same_code_as` once, then `reset`
-    once, and then `step_async` and `step_wait` in turn.
+    `size` is the length of a flattened observation, and `fields` are read from each step. Call
+    `has_same_code_as` once, then `reset` once, and then `step_async` and `step_wait` in turn.
     """
 
-    def __init__(self, recipe: dict[str, Any], count: int, size: int) -> None:
+    def __init__(self, recipe: dict[str, Any], count: int, size: int, fields: list[Field]) -> None:
         self._connection, child_end = socket.socketpair()
         self._connection.setblocking(True)
-        self.count, self._size, job = count, size, json.dumps([child_end.fileno(), recipe, count])
+        self.count, self._size, self._quantities = count, size, 1 + len(fields)
+        job = json.dumps([child_end.fileno(), recipe, count, fields])
         with child_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-W", "ignore", "-m", __name__, job],
@@ -172,11 +189,11 @@ class Worker:
     def step_wait(self) -> tuple[Array, ...]:
         """Waits for the step, and returns the same five arrays as `step_each`."""
         count, size = self.count, self._size
-        table = _receive(self._connection, np.empty((count, 2 * size + 3)))
-        return table[:, :size], table[:, size:-3], *table[:, -3:].T
+        table = _receive(self._connection, np.empty((count, 2 * size + self._quantities + 2)))
+        return table[:, :size], table[:, size : 2 * size], table[:, 2 * size : -2], *table[:, -2:].T
 
 
-def _serve(descriptor: int, recipe: dict[str, Any], count: int) -> None:
+def _serve(descriptor: int, recipe: dict[str, Any], count: int, fields: list[Field]) -> None:
     def encode(observations: Sequence[Any]) -> Array:
         return np.array(observations, np.float32).reshape(len(observations), -1)
 
@@ -191,7 +208,8 @@ def _serve(descriptor: int, recipe: dict[str, Any], count: int) -> None:
         connection.sendall(encode(list(map(reset, envs, seeds))).data)
         while True:
             actions = _receive(connection, np.empty((len(envs), *space.shape), space.dtype))
-            connection.sendall(np.column_stack(step_each(envs, actions, encode)).tobytes())
+            arrays = step_each(envs, actions, encode, partial(read_fields, fields))
+            connection.sendall(np.column_stack(arrays).tobytes())
 
 
 if __name__ == "__main__":

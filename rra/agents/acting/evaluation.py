@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from rra.agents.acting.policy import Policy
-from rra.agents.sampling.collector import Episode
+from rra.agents.sampling.episodes import Episode, EpisodeLog
 from rra.agents.sampling.spaces import Array
-from rra.agents.sampling.vec_envs import VecEnv
+from rra.agents.sampling.vec_envs import SerialVecEnv, VecEnv
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import Fold
 from rra.algebra.terms import split
 from rra.targets.ragged import Ragged
-from rra_envs.base import stepping
 
 LONGEST_EPISODE = 100_000
 """Where the environment states no time limit."""
@@ -46,7 +45,7 @@ class Evaluation:
     values: Array = field(repr=False)
     """The objective on each episode alone."""
     returns: Array = field(repr=False)
-    """Each episode's plain sum of rewards."""
+    """Each episode's plain sum of rewards, and of a vector reward's parts."""
     lengths: Array = field(repr=False)
     episodes: Sequence[Episode] = field(repr=False)
     seeds: Sequence[int] | None = field(default=None, repr=False)
@@ -84,7 +83,9 @@ def require_estimable(objective: Aggregator) -> None:
 def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     """Returns the objective's value on the episodes, with its interval."""
     require_estimable(objective)
-    given = Ragged.of(each.rewards for each in episodes)
+    given = Ragged.of(
+        (x.quantities for x in episodes), list({"reward": 0} | dict.fromkeys(objective.inputs))
+    )
     found = given.statistics(objective, [each.terminated for each in episodes])
 
     def value_of(part: Fold, rows: Array) -> Array:
@@ -107,51 +108,48 @@ def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     return Evaluation(value, interval, values, returns, given.lengths, episodes)
 
 
-def _finished(rewards: Any, terminated: bool) -> Episode:
-    episode = Episode(np.array(rewards, float), terminated)
-    if episode.rewards.ndim != 1 or not np.isfinite(episode.rewards).all():
-        raise ValueError(f"a reward must be one finite number, not {rewards[-1]}")
-    return episode
+def _checked(episode: Episode, needed: Sequence[str]) -> Episode:
+    """Returns the episode without the extra quantities that one of its steps lacked."""
+    kept = {name: x for name, x in episode.quantities.items() if np.isfinite(x).all()}
+    for name in (x for x in ("reward", *needed) if x not in kept):
+        raise ValueError(f"the environment's {name} is NaN or infinite")
+    return episode._replace(quantities=kept)
 
 
-def play(env: Any, policy: Policy, seeds: Sequence[int], longest: int) -> list[Episode]:
-    """Returns an episode for each seed, played one after another as a user would."""
-    episodes = []
+def play(envs: SerialVecEnv, policy: Policy, seeds: Sequence[int], longest: int) -> list[Episode]:
+    """Returns an episode for each seed, played in one environment as a user would."""
+    reader, episodes = envs.format.quantities, []
+    inputs = reader.columns(policy.inputs)
     for seed in seeds:
-        action, rewards = policy(stepping.reset(env, seed)), []
+        actions, rows = policy.act(envs.reset_with([seed]), None), []
         while True:
-            observation, reward, terminated, truncated = stepping.step(env, action)
-            rewards.append(reward)
-            if terminated or truncated:
+            step = envs.step(actions, resets=False)
+            rows.append(step.quantities)
+            if step.terminated[0] or step.truncated[0]:
                 break
-            if len(rewards) >= longest:
+            if len(rows) >= longest:
                 raise Endless("an episode has not ended", longest)
-            action = policy(observation, reward)
-        episodes.append(_finished(rewards, terminated))
+            actions = policy.act(step.observations, step.quantities.take(inputs, axis=1))
+        episode = Episode.of(reader.names, np.concatenate(rows), bool(step.terminated[0]))
+        episodes.append(_checked(episode, reader.needed))
     return episodes
 
 
 def play_together(
-    batch: VecEnv, policy: Policy, count: int, seeds: np.random.Generator, longest: int
+    envs: VecEnv, policy: Policy, count: int, seeds: np.random.Generator, longest: int
 ) -> list[Episode]:
     """Returns `count` episodes. Each environment plays its share: the first to end are short."""
-    owed = (count - np.arange(batch.size) - 1) // batch.size + 1
-    rewards, row = np.empty((256, batch.size)), 0
-    first_rows, episodes = np.zeros(batch.size, int), list[Episode]()
-    actions = policy.act(batch.reset(seeds), None)
+    owed = (count - np.arange(envs.size) - 1) // envs.size + 1
+    reader, log, episodes = envs.format.quantities, EpisodeLog(envs.size), list[Episode]()
+    actions, inputs = policy.act(envs.reset(seeds), None), reader.columns(policy.inputs)
     while len(episodes) < count:
-        step = batch.step(actions)
-        if row == len(rewards):
-            rewards = np.concatenate([rewards, np.empty_like(rewards)])
-        rewards[row], row = step.rewards, row + 1
-        ended = step.terminated | step.truncated
-        for index in ended.nonzero()[0].tolist():
-            if owed[index] > 0 and step.valid[index]:
-                played = rewards[first_rows[index] : row, index]
-                episodes.append(_finished(played, bool(step.terminated[index])))
-                owed[index] -= 1
-            first_rows[index] = row
-        if row >= longest and ((row - first_rows >= longest) & (owed > 0)).any():
+        step = envs.step(actions)
+        log.add(step.quantities)
+        for index, episode in log.finish(reader.names, *step[-3:]):
+            episodes += [_checked(episode, reader.needed)] * int(owed[index] > 0)
+            owed[index] -= 1
+        if ((log.lengths >= longest) & (owed > 0)).any():
             raise Endless("an episode has not ended", longest)
-        actions = policy.act(step.observations, step.rewards, ended)
+        ended = step.terminated | step.truncated
+        actions = policy.act(step.observations, step.quantities.take(inputs, axis=1), ended)
     return episodes

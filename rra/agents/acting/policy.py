@@ -1,11 +1,14 @@
 """A trained agent, for use in someone else's loop."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rra.agents.sampling.masks import given_mask, given_masks
+from rra.agents.sampling.quantities import QuantityReader
 from rra.agents.sampling.spaces import Array
 from rra.agents.sources.source import EnvSource
 from rra.targets.features import Features
@@ -28,7 +31,7 @@ class Acting(Protocol):
 
 def _require_finite(name: str, values: Array) -> None:
     if not math.isfinite(np.vdot(values, values)) and not np.isfinite(values).all():
-        raise ValueError(f"the {name} holds NaN or infinity")
+        raise ValueError(f"{name} holds NaN or infinity")
 
 
 class Policy:
@@ -38,53 +41,96 @@ class Policy:
     """
 
     def __init__(self, agent: Acting) -> None:
-        self._agent = agent
+        self._agent, self._reader = agent, QuantityReader(agent.policy_features.needed)
+        self.inputs = self._reader.names
+        """The quantities that `act` takes."""
         self._carried: Array | None = None
+        self._actions: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_agent": self._agent.copy_for_acting()}
 
     def __call__(
-        self, observation: Any, reward: ArrayLike | None = None, first: ArrayLike = False
+        self,
+        observation: Any,
+        reward: ArrayLike | None = None,
+        info: Any = None,
+        first: ArrayLike = False,
     ) -> Any:
         """Returns the action, or a batch of them for a batch of observations.
 
         Args:
             observation: As the environment gave it.
             reward: The last one received. None begins a new episode, for the whole of a batch.
+            info: As the environment gave it, if it holds an action mask or a running quantity.
             first: In a batch, True for each observation that begins an episode.
         """
-        encoder = self._agent.env_source.observations
-        if (observations := encoder.of_single(observation)) is None:
-            return self.act(encoder.of_batch(observation), reward, first)
-        return self.act(observations, reward, first)[0]
+        source, quantities = self._agent.env_source, None
+        if info is not None and not isinstance(info, Mapping | list):
+            raise TypeError(f"info must be a dict, not {info!r}. Give `first` by its name")
+        if is_single := (flat := source.observations.of_single(observation)) is not None:
+            count = 1
+        else:
+            count = len(flat := source.observations.of_batch(observation))
+        assert flat is not None
+        if reward is not None:
+            self._require_episodes(count, 1 if is_single else np.shape(reward)[:1])
+            if is_single:
+                quantities = np.array(
+                    [self._reader.of_step(observation, reward, self._actions[0], info)]
+                )
+            else:
+                going_on = ~np.broadcast_to(np.asarray(first, bool), count)
+                quantities = self._reader.of_batch(
+                    observation, reward, self._actions, info, going_on
+                )
+        if (mask := source.action_mask).counts:
+            given = (
+                [given_mask(None, observation, info)]
+                if is_single
+                else given_masks(None, observation, info, count)
+            )
+            # A vector environment shows an episode's last state, and ignores the action there.
+            flat = np.hstack(
+                [flat, mask.encode(given, [not is_single and x is not None for x in given])]
+            )
+        actions = self.act(flat, quantities, first)
+        return actions[0] if is_single else actions
 
-    def act(self, observations: Array, reward: ArrayLike | None, first: ArrayLike = False) -> Array:
-        """Returns the actions [N, ...] for observations [N, size] that are flattened already."""
-        agent, count = self._agent, len(observations)
-        _require_finite("observation", observations)
-        if reward is None:
-            self._carried = agent.policy_features.initial(count)
-        elif self._carried is None:
+    def _require_episodes(self, observations: int, rewards: Any) -> None:
+        if self._carried is None:
             raise ValueError("an episode's first call must have reward=None")
-        rewards = np.zeros(count) if reward is None else np.array(reward, float).ravel()
-        if not len(rewards) == len(self._carried) == count:
+        if observations != len(self._carried) or rewards not in (observations, (observations,)):
+            if observations == len(self._carried) == 1 and rewards == ():
+                return
             raise ValueError(
                 f"a reward must be one number for each of the {len(self._carried)} episodes under "
-                f"way, not {len(rewards)} beside {count} observation(s)"
+                f"way, not {np.prod(rewards, dtype=int)} beside {observations} observation(s)"
             )
-        if not (isinstance(reward, float) and math.isfinite(reward)):
-            _require_finite("reward", rewards)
+
+    def act(self, observations: Array, quantities: Array | None, first: ArrayLike = False) -> Array:
+        """As a call, on a `VecEnv`'s flat observations [N, size] and the `inputs` [N, Q]."""
+        agent, count = self._agent, len(observations)
+        features = agent.policy_features
+        _require_finite("the observation", observations)
+        if quantities is None:
+            self._carried, quantities, first = (
+                features.initial(count),
+                np.zeros((count, len(self.inputs))),
+                True,
+            )
+        else:
+            _require_finite("the reward or another quantity", quantities)
+        assert self._carried is not None
         with _lock:
-            if agent.policy_features.size:
-                if reward is None or first is not False or count > 1:
-                    begins = np.broadcast_to(np.asarray(reward is None or first, bool), count)
-                else:
-                    begins = _NO
-                carried, states = agent.policy_features.step(
-                    self._carried, observations, rewards, begins
+            if features.size:
+                is_usual = first is False and count == 1
+                begins = _NO if is_usual else np.broadcast_to(np.asarray(first, bool), count)
+                carried, observations = features.step(
+                    self._carried, observations, quantities, begins
                 )
-                self._carried[...], observations = carried, states
-            return agent.env_source.actions.for_environment(
+                self._carried[...] = carried
+            self._actions = agent.env_source.actions.for_environment(
                 agent.deterministic_actions(observations)
             )
+        return self._actions.copy() if len(self.inputs) > 1 else self._actions  # type: ignore[no-any-return]

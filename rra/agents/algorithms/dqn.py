@@ -37,8 +37,9 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self.target_updated_at = 0.0
 
     def greedy(self, critic: DiscreteQCritic, states: Tensor) -> Tensor:
-        """Returns the actions [N, 1] whose values have the highest score."""
-        return self.method.score(critic(states), states[:, None]).argmax(dim=1, keepdim=True)
+        """Returns the allowed actions [N, 1] whose values have the highest score."""
+        scores = self.method.score(critic(states), states[:, None])
+        return self.action_mask.best(scores, states)
 
     def act(self, states: Tensor) -> Tensor:
         return self.greedy(self.critic, states)
@@ -54,7 +55,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def epsilon_greedy(self, raw_states: Tensor, uniform: Tensor, epsilon: Tensor) -> Tensor:
         """A draw that is below epsilon is uniform there, so it can choose the random action too."""
         count = self.env_source.actions.count("DQN")
-        random = (uniform / epsilon * count).clamp(max=count - 1).long()
+        random = self.action_mask.nth_allowed(raw_states, uniform / epsilon, count)
         return torch.where(uniform < epsilon, random, self.act(self.normalizer(raw_states)))
 
     def cuts_trace(self, states: Tensor, actions: Tensor) -> Tensor:

@@ -42,7 +42,12 @@ class QLearning(Agent[QLearningSettings]):
             tied = tried & ((scores == best) | (scores >= best - _TIE * np.abs(best)))
         # Under `min` and `max` many actions tie, and walking in a circle looks as good as arriving.
         lengths = self.table.steps_left[rows] if self.settings.shortest_ties else 0
+        tied |= ~tried.any(axis=1, keepdims=True) & self.allowed(states)
         return np.where(tied, lengths, np.inf).argmin(axis=1)
+
+    def allowed(self, states: Array) -> Array:
+        """Returns which actions the states allow, as [N, actions] or else as one True."""
+        return self.action_mask.allowed(states) if self.action_mask.counts else np.ones(1, bool)
 
     def _scores(self, values: Array, states: Array) -> Array:
         return self.method.score(torch.from_numpy(values), torch.from_numpy(states)).numpy()
@@ -59,19 +64,22 @@ class QLearning(Agent[QLearningSettings]):
         settings, rows = self.settings, self.table.find_or_add(states)
         actions = self.greedy(rows, states)
         if settings.untried_first:
-            untried = self.table.visits[rows] == 0
+            untried = (self.table.visits[rows] == 0) & self.allowed(states)
             actions = np.where(untried.any(axis=1), untried.argmax(axis=1), actions)
         epsilon = settings.exploration_rate(self.steps, self.total_steps)
         self.log("exploration_rate", epsilon)
         is_random = self.random.random(len(rows)) < epsilon
-        random = self.env_source.actions.uniform(len(rows), self.random)[:, 0]
+        random = self.env_source.random_actions(states, self.random)[:, 0]
         actions = np.where(is_random, random, actions)
         # A running statistic makes the states a deep tree, in which chance seldom finds a new one.
         if settings.directed_exploration and self.policy_features.size:
-            distances = self.table.to_untried[rows[3::4]]
+            distances = self._to_untried(rows[3::4], states[3::4])
             can_reach = distances.min(axis=1) < np.inf
             actions[3::4] = np.where(can_reach, distances.argmin(axis=1), actions[3::4])
         return actions[:, None]
+
+    def _to_untried(self, rows: Array, states: Array) -> Array:
+        return np.where(self.allowed(states), self.table.to_untried[rows], np.inf)
 
     def train(self, step: Transition) -> None:
         """Updates the table from a step in each environment."""
@@ -83,7 +91,7 @@ class QLearning(Agent[QLearningSettings]):
             step, table.values[best], step.terminated | (table.visits[best] == 0)
         )
         steps_left = 1 + np.where(step.terminated, 0, table.steps_left[best])
-        nearest = table.to_untried[next_rows].min(axis=1)
+        nearest = self._to_untried(next_rows, step.next_states).min(axis=1)
         to_untried = np.where(step.terminated | step.truncated, np.inf, 1 + nearest)
         outcomes = np.stack([np.where(step.terminated, -1, next_rows), step.signals.sum(axis=1)], 1)
         q = table.values[rows, step.actions[:, 0]]

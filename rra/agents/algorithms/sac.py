@@ -23,6 +23,7 @@ from rra.targets import statistics
 from rra_kernels.capture import captured
 
 _ENTROPY_DISCOUNT = 0.99  # where the objective has none
+_ENTROPY_SHARE = 0.3  # of a uniform discrete policy's
 
 
 class SAC(OffPolicyAgent[SACSettings]):
@@ -51,7 +52,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         actions, n_values = self.env_source.actions, self.method.n_values + 1
         shared = self.architecture, self.state_size
         if actions.discrete:
-            self.actor = SoftmaxActor(*shared, actions.count("SAC"))
+            self.actor = SoftmaxActor(*shared, actions.count("SAC"), self.action_mask)
             self.critic = DiscreteQCritic(*shared, actions.count("SAC"), n_values, twins=True)
         else:
             actions.require_bounds("SAC")
@@ -65,11 +66,16 @@ class SAC(OffPolicyAgent[SACSettings]):
             self.temperature, "ent_coef", learning_rate=self.settings.ent_coef_learning_rate
         )
 
-    @property
-    def target_entropy(self) -> float:
-        actions = self.env_source.actions
-        usual = 0.3 * math.log(actions.count("SAC")) if actions.discrete else -actions.size
-        return usual if self.settings.target_entropy is None else self.settings.target_entropy
+    def target_entropy(self, states: Tensor) -> Tensor | float:
+        """Returns the entropy that the temperature is to hold the policy at, over these states."""
+        actions, mask = self.env_source.actions, self.action_mask
+        if self.settings.target_entropy is not None:
+            return self.settings.target_entropy
+        if mask.counts:
+            return _ENTROPY_SHARE * mask.allowed(states).float().sum(dim=1).log().mean()
+        return (
+            _ENTROPY_SHARE * math.log(actions.count("SAC")) if actions.discrete else -actions.size
+        )
 
     def act(self, states: Tensor) -> Tensor:
         return self.actor.mode(states)
@@ -98,7 +104,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         self.critic_optimizer.minimize(self.critic_loss, batch, targets)
         self.actor_optimizer.minimize(self.actor_loss, batch, noise, alpha)
         if fixed is None:
-            self.temperature_optimizer.minimize(self.temperature_loss)
+            self.temperature_optimizer.minimize(self.temperature_loss, batch)
         polyak_update(self.target_critic, self.critic, self.tau)
 
     def soft_q(self, values: Tensor, states: Tensor, alpha: Tensor | float) -> Tensor:
@@ -142,7 +148,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         scale = self.temperature.unit.maximum(1e-4 * root_mean_square(twins.nan_to_num(0, 0, 0)))
         return loss / torch.where(scale == 0, 1, scale)
 
-    def temperature_loss(self) -> Tensor:
+    def temperature_loss(self, batch: ReplayBatch) -> Tensor:
         """Returns L_alpha, or 0 while alpha has no unit."""
-        excess = self.temperature.entropy - self.target_entropy
+        excess = self.temperature.entropy - self.target_entropy(batch.states)
         return self.temperature.log * torch.where(self.temperature.unit == 0, 0, excess)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from inspect import get_annotations, isfunction
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,20 +14,23 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rra import storage
-from rra.agents import time_limits
+from rra.agents import probing
 from rra.agents.acting import evaluation
 from rra.agents.acting.policy import Policy
 from rra.agents.base.callbacks import Callback, Progress, run_callbacks
 from rra.agents.base.diagnostics import Diagnostics
 from rra.agents.base.scheduled_settings import ScheduledSettings
 from rra.agents.networks.optimizers import Diverged
-from rra.agents.sampling.collector import Collector, Episode, TrainingError, Transition
+from rra.agents.sampling.collector import Collector, TrainingError, Transition
+from rra.agents.sampling.episodes import Episode
+from rra.agents.sampling.masks import ActionMask
+from rra.agents.sampling.quantities import QuantityReader
 from rra.agents.sampling.spaces import Array
-from rra.agents.sampling.vec_envs import VecEnv
+from rra.agents.sampling.vec_envs import SerialVecEnv
 from rra.agents.saving.attribute_state import load_attributes, state_of_attributes
 from rra.agents.sources import wrapper_state
 from rra.agents.sources.attributes import named_layers
-from rra.agents.sources.kinds import EnvLike, source_of
+from rra.agents.sources.kinds import EnvLike, SingleSource, source_of
 from rra.agents.sources.seeding import EVALUATION, TRAINING
 from rra.agents.sources.source import EnvSource
 from rra.algebra import Aggregator, as_objective
@@ -104,9 +107,11 @@ class Agent[S: Settings](ABC):
         limit = self.Settings.of(settings, type(self).__name__).time_limit
         self.env_source = source = env if isinstance(env, EnvSource) else source_of(env, limit)
         self._settings = ScheduledSettings(self._over_preset(settings), self.device)
+        if source is not env and self.settings.use_action_masks and source.gives_masks():
+            source.use_action_masks()
         self.method = choose_method(method, self.objective, source.time_limit)
         if self.method.needs_time_limit and source is not env:
-            source.time_limit = time_limits.undeclared_limit(source)
+            source.time_limit = probing.undeclared_limit(source)
             source.limit_is_inferred = source.time_limit is not None
         self.method = choose_method(
             method, self.objective, source.time_limit, self.settings.n_envs, self.on_policy
@@ -151,6 +156,11 @@ class Agent[S: Settings](ABC):
     @settings.setter
     def settings(self, settings: S) -> None:
         self._settings = self._settings.replaced(settings)
+
+    @property
+    def action_mask(self) -> ActionMask:
+        """Tells from a state which discrete actions the environment allows there."""
+        return self.env_source.action_mask
 
     # What an algorithm defines.
 
@@ -212,7 +222,7 @@ class Agent[S: Settings](ABC):
                     break
         self.env_source.after_training()
         if self.method.needs_time_limit or self.env_source.limit_is_inferred:
-            time_limits.warn_of_later_limit(self._episodes(), self.env_source.time_limit)
+            probing.warn_of_later_limit(self._episodes(), self.env_source.time_limit)
         return self
 
     def _run_rounds(self, only_one: bool) -> None:
@@ -248,10 +258,8 @@ class Agent[S: Settings](ABC):
     def _new_collector(self) -> Collector:
         # A learner with a replay spends its time on updates, which have a use for the cores.
         cores = torch.get_num_threads() if self.on_policy else 1
-        envs, tracker = (
-            self.env_source.training_envs(self.settings.n_envs, cores),
-            self.method.tracker,
-        )
+        reader, tracker = QuantityReader(self._quantities()), self.method.tracker
+        envs = self.env_source.training_envs(self.settings.n_envs, reader, cores)
         saved, self._collector_state = self._collector_state if envs.has_state_dict else None, None
         seeds = np.random.default_rng(0) if saved else self.random
         tracker.restart()
@@ -262,6 +270,10 @@ class Agent[S: Settings](ABC):
             self._abandon_episodes()
         return collector
 
+    def _quantities(self) -> Sequence[str]:
+        """Returns the names of those that training reads."""
+        return self.objective.inputs
+
     def _abandon_episodes(self) -> None:  # noqa: B027
         """Is called when new episodes begin in place of those that were under way."""
 
@@ -271,24 +283,31 @@ class Agent[S: Settings](ABC):
     # Evaluating and acting.
 
     def evaluate(
-        self, episodes: int = 100, *, seed: int | None = None, longest: int | None = None
+        self,
+        episodes: int = 100,
+        *,
+        seed: int | None = None,
+        longest: int | None = None,
+        quantities: Iterable[str] = (),
     ) -> evaluation.Evaluation:
         """Returns the objective under `policy`, on a fresh environment and on unseen seeds.
 
-        Where there is no time limit, an episode of over `longest` steps (100,000) is an error.
+        Where there is no time limit, an episode of over `longest` steps (100,000) is an error. For
+        `score`, it keeps each key of a step that has up to 64 numbers, and the named `quantities`.
         """
         episodes = whole_number("episodes", episodes, 1)
         seed = self.seed if seed is None else whole_number("seed", seed, 0)
         random, seeds = np.random.default_rng([seed, EVALUATION]), None
         longest = max(longest or evaluation.LONGEST_EPISODE, self.env_source.time_limit or 0)
-        with self.env_source.evaluation_env(episodes, seed) as env:
+        reader = QuantityReader([*self.objective.inputs, *quantities], with_extras=True)
+        with self.env_source.evaluation_envs(episodes, seed, reader) as envs:
             if self.env_source.shared:
                 self._collector = None
-            if isinstance(env, VecEnv):
-                played = evaluation.play_together(env, self.policy(), episodes, random, longest)
-            else:
+            if isinstance(envs, SerialVecEnv) and isinstance(self.env_source, SingleSource):
                 seeds = random.integers(2**31, size=episodes).tolist()
-                played = evaluation.play(env, self.policy(), seeds, longest)
+                played = evaluation.play(envs, self.policy(), seeds, longest)
+            else:
+                played = evaluation.play_together(envs, self.policy(), episodes, random, longest)
         return dataclasses.replace(evaluation.estimate(self.objective, played), seeds=seeds)
 
     def diagnose(self, episodes: int = 100) -> Diagnosis:
@@ -363,6 +382,7 @@ class Agent[S: Settings](ABC):
             "unsaved_settings": self._settings.unsaved(),
             "environment": self.env_source.to_dict(),
             "limit_is_inferred": self.env_source.limit_is_inferred,
+            "masked": bool(self.action_mask.counts),
             "action_scale": self.env_source.actions.scale,
         }
 

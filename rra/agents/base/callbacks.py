@@ -8,7 +8,7 @@ import numpy as np
 
 from rra.agents.acting.evaluation import Evaluation, estimate
 from rra.agents.base.diagnostics import Diagnostics
-from rra.agents.sampling.collector import Episode
+from rra.agents.sampling.episodes import Episode
 
 
 class Progress:

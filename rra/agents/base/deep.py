@@ -125,7 +125,8 @@ class DeepAgent[S: DeepSettings](Agent[S]):
         settings, observed = self.settings, self.env_source.observations.scalings
         if not settings.normalize_observations:
             observed = [Scaling.NONE] * len(observed)
-        self.normalizer = Normalizer([*observed, *self.method.scalings], self.device)
+        masked = [Scaling.NONE] * self.action_mask.size
+        self.normalizer = Normalizer([*observed, *masked, *self.method.scalings], self.device)
         self.method.to(self.device)
         self.method.tracker.compiled = self._diagnostics.compiled = self._guard.asked is not False
         tensor = partial(torch.tensor, dtype=torch.float32, device=self.device)
@@ -143,7 +144,7 @@ class DeepAgent[S: DeepSettings](Agent[S]):
 
     @property
     def state_size(self) -> int:
-        """The number of a network's inputs: the flat observation, and the method's features."""
+        """The number of a network's inputs: the flat observation, any mask, and any features."""
         return self.normalizer.size
 
     def make_optimizer(

@@ -1,6 +1,7 @@
 """Replay and n-step targets, for the learners that improve on old steps."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -69,7 +70,7 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
         valid = np.zeros(raw_states.shape[:2], bool)
         for row in range(min(settings.train_freq, max_steps)):
             if self.steps < settings.learning_starts:
-                actions = self.env_source.actions.uniform(collector.size, self.random)
+                actions = self.env_source.random_actions(collector.states, self.random)
             else:
                 actions = self.explore(collector.states)
             step = self._step(collector, actions)
@@ -134,6 +135,9 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
         if due and not self._replay.is_calibrated and self._replay.calibrate():
             count, steps_each = self.settings.calibration_updates, 1 / (updates_per_step or 1)
             self._run_updates(self._train_on_replay, count, steps_each)
+
+    def _quantities(self) -> Sequence[str]:
+        return self.calibrator.inputs if self.calibrator else self.objective.inputs
 
     def _abandon_episodes(self) -> None:
         if self._replay is not None:

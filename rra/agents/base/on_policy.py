@@ -42,7 +42,8 @@ class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
         elif settings.mirror_noise:
             raise ValueError("mirror_noise needs continuous actions")
         else:
-            self.actor = CategoricalActor(self.architecture, self.state_size, actions.part.counts)
+            counts, mask = actions.part.counts, self.action_mask
+            self.actor = CategoricalActor(self.architecture, self.state_size, counts, mask)
         self.critic = ValueCritic(self.architecture, self.state_size, self.method.n_values)
 
     def act(self, states: Tensor) -> Tensor:

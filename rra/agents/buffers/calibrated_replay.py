@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rra.agents.buffers.replay import Replay, Windows
-from rra.agents.sampling.collector import Episode, Transition
+from rra.agents.sampling.collector import Transition
+from rra.agents.sampling.episodes import Episode
 from rra.agents.sampling.spaces import Array
 from rra.algebra import Aggregator
 from rra.algebra.builtins import dsum, total
@@ -64,8 +65,9 @@ class CalibratedReplay(Replay):
         """Takes the episodes that the last step ended, each with its environment's index."""
         envs, episodes = zip(*finished, strict=True)
         positions = self._latest[list(envs)]
-        rewards, terminated = zip(*episodes, strict=True)
-        summaries = self._calibrator.summarise(Ragged.of(rewards), terminated)
+        quantities, terminated = zip(*episodes, strict=True)
+        given = Ragged.of(quantities, self._calibrator.inputs)
+        summaries = self._calibrator.summarise(given, terminated)
         if self.is_calibrated:
             self._assign(positions, summaries.lengths, self._calibrator.shifts(summaries))
             return

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rra.agents.networks.modules import Architecture, Network
+from rra.agents.sampling.masks import RULED_OUT, ActionMask
 from rra.agents.sampling.spaces import Array
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -41,15 +42,19 @@ class CategoricalActor(Actor):
 
     padding: Tensor
 
-    def __init__(self, architecture: Architecture, state_size: int, counts: Array) -> None:
+    def __init__(
+        self, architecture: Architecture, state_size: int, counts: Array, mask: ActionMask
+    ) -> None:
         super().__init__()
+        self._mask = mask
         absent = torch.arange(int(counts.max())) >= torch.as_tensor(counts)[:, None]
         self.network = Network(architecture, state_size, absent.numel())
-        self.register_buffer("padding", absent * -1e9, persistent=False)
+        self.register_buffer("padding", absent * RULED_OUT, persistent=False)
 
     def forward(self, states: Tensor) -> Tensor:
-        """Returns the logits [N, entries, most values]. A value that an entry lacks has -1e9."""
-        return self.network(states).view(-1, *self.padding.shape) + self.padding  # type: ignore[no-any-return]
+        """Returns the logits [N, entries, most values]. A missing or masked one is -1e9."""
+        logits = self._mask.apply(self.network(states), states)
+        return logits.view(-1, *self.padding.shape) + self.padding
 
     def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
         return random.gumbel(size=(*shape, *self.padding.shape)).astype(np.float32)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rra.agents.networks.actors import LOG_ROOT_TWO_PI
 from rra.agents.networks.modules import Architecture, Network, root_mean_square
+from rra.agents.sampling.masks import ActionMask
 from rra.agents.sampling.spaces import Array
 
 
@@ -57,7 +58,16 @@ class SoftActor(Network, ABC):
 
 
 class SoftmaxActor(SoftActor):
-    """Its outputs are the logits of the discrete actions."""
+    """Its outputs are the logits of the discrete actions. A masked one is -1e9."""
+
+    def __init__(
+        self, architecture: Architecture, state_size: int, n_actions: int, mask: ActionMask
+    ) -> None:
+        super().__init__(architecture, state_size, n_actions)
+        self._mask = mask
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._mask.apply(super().forward(inputs), inputs)
 
     def noise(self, count: int, random: np.random.Generator) -> Array:
         return random.gumbel(size=(count, self.head.out_features)).astype(np.float32)

@@ -3,13 +3,13 @@
 import copy
 import math
 from collections import deque
-from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rra.agents.sampling.episodes import Episode, EpisodeLog, pack, unpack
 from rra.agents.sampling.spaces import ActionSpec, Array
 from rra.agents.sampling.vec_envs import VecEnv, VecStep
 from rra.storage.nesting import Nest
@@ -26,31 +26,10 @@ class TrainingError(ValueError):
     """Training cannot go on. The agent is as it was before the step that failed."""
 
 
-class Episode(NamedTuple):
-    """A finished episode: its rewards [length], and whether it ended by itself, before a limit."""
-
-    rewards: Array
-    terminated: bool
-
-
-def pack(episodes: Sequence[Episode]) -> dict[str, Array]:
-    """Returns the episodes as a few flat arrays, for saving."""
-    return {
-        "rewards": np.concatenate([np.zeros(0), *(each.rewards for each in episodes)]),
-        "lengths": np.array([len(each.rewards) for each in episodes], np.int64),
-        "terminated": np.array([each.terminated for each in episodes], bool),
-    }
-
-
-def unpack(packed: dict[str, Array]) -> list[Episode]:
-    rewards = np.split(packed["rewards"], packed["lengths"].cumsum())
-    return list(map(Episode, rewards, packed["terminated"].tolist()))
-
-
 class Transition(NamedTuple):
     """A step in each of B environments, [B, ...].
 
-    A state is the flat observation, and then the method's features, before normalising.
+    A state is the flat observation, any action mask, and the method's features, all raw.
     """
 
     states: Array
@@ -87,8 +66,7 @@ class Collector:
     ) -> None:
         self.size, self.tracker, self.steps = envs.size, tracker, steps
         self.envs, self._actions, self.compiled = envs, actions, tracker.compiled
-        self._rewards, self._row = np.empty((256, self.size)), 0
-        self._first_rows = np.zeros(self.size, int)  # of the episodes under way
+        self._log, self._names = EpisodeLog(self.size), envs.format.quantities.names
         self.finished: deque[tuple[int, Episode]] = deque(maxlen=max(_RECENT_EPISODES, self.size))
         """The latest episodes, each with the environment that played it."""
         self.just_finished: list[tuple[int, Episode]] = []
@@ -103,20 +81,12 @@ class Collector:
         if not self._actions.discrete:
             self._require_finite("an action", actions, ": the network has diverged")
         step = self.envs.step(self._actions.for_environment(actions))
-        if step.rewards.ndim != 1:
-            raise TrainingError(
-                f"a reward must be one number, not of shape {list(step.rewards.shape[1:])}"
-            )
         states, signals, reached, features, status = self._advance(*step)
-        if self._row == len(self._rewards):
-            self._grow_rewards()
-        self._rewards[self._row] = step.rewards
-        self._row += 1
+        self._log.add(step.quantities)
         if (status := status.item()) == _FAULTY:
             self._raise_for(step, signals, features)
-        self.just_finished = []
-        if status == _ENDED:
-            self._finish_episodes(step)
+        self.just_finished = self._log.finish(self._names, *step[-3:]) if status == _ENDED else []
+        self.finished += self.just_finished
         self.steps += self.size
         return Transition(
             states, actions, signals, reached, step.terminated, step.truncated, step.valid
@@ -124,14 +94,18 @@ class Collector:
 
     @captured
     def _advance(self, *step: Tensor) -> tuple[Tensor, ...]:
-        reached, observations, rewards, terminated, truncated, valid = step
+        reached, observations, quantities, terminated, truncated, valid = step
+        inputs = [
+            quantities[:, x] for x in self.envs.format.quantities.columns(self.tracker.inputs)
+        ]
+        is_finite = quantities.isfinite().all(dim=1)
         signals, features, next_features = self.tracker.advance(
-            rewards, terminated, truncated, valid & rewards.isfinite()
+            inputs, terminated, truncated, valid & is_finite
         )
         held = tensor_view(self.states)
         states = held.clone()
         held.copy_(torch.cat([observations, next_features.float()], dim=1))
-        in_range = rewards.isfinite().all() & (reached.isfinite() & observations.isfinite()).all()
+        in_range = is_finite.all() & (reached.isfinite() & observations.isfinite()).all()
         for values in (x for x in (signals, features) if x.numel()):
             in_range &= (values.abs() <= LARGEST).all()
         status = torch.where(
@@ -143,14 +117,11 @@ class Collector:
         """Returns the episodes under way, or None if the environment's state cannot be saved."""
         if not self.envs.has_state_dict:
             return None
-        first = self._first_rows.min()
-        return {
+        return self._log.state_dict() | {
             "envs": self.envs.state_dict(),
             "tracker": self.tracker.episode_state,
             "states": self.states,
-            "rewards": self._rewards[first : self._row],
-            "first_rows": self._first_rows - first,
-            "finished": pack([episode for _, episode in self.finished]),
+            "finished": pack([episode for _, episode in self.finished], self._names),
             "env_indices": [index for index, _ in self.finished],
         }
 
@@ -160,23 +131,8 @@ class Collector:
         for name, held in self.tracker.episode_state.items():
             held[...] = state["tracker"][name]
         self.states[...] = state["states"]
-        self._rewards, self._first_rows = state["rewards"], state["first_rows"]
-        self._grow_rewards()
+        self._log.load_state_dict(state)
         self.finished += zip(state["env_indices"], unpack(state["finished"]), strict=True)
-
-    def _grow_rewards(self) -> None:
-        first = self._first_rows.min()
-        needed = self._rewards[first:]
-        self._rewards = np.concatenate([needed, np.empty((max(len(needed), 256), self.size))])
-        self._row, self._first_rows = len(needed), self._first_rows - first
-
-    def _finish_episodes(self, step: VecStep) -> None:
-        for index in (step.terminated | step.truncated).nonzero()[0].tolist():
-            if step.valid[index]:
-                rewards = self._rewards[self._first_rows[index] : self._row, index].copy()
-                self.just_finished.append((index, Episode(rewards, bool(step.terminated[index]))))
-            self._first_rows[index] = self._row
-        self.finished += self.just_finished
 
     def _require_finite(self, what: str, values: Array, advice: str = "") -> None:
         if math.isfinite(np.vdot(values, values)) or np.isfinite(values).all():
@@ -186,7 +142,8 @@ class Collector:
         raise TrainingError(f"{what} is {value} at step {self.steps + where[0] + 1}{advice}")
 
     def _raise_for(self, step: VecStep, signals: Array, features: Array) -> NoReturn:
-        self._require_finite("the environment's reward", step.rewards)
+        for name, values in zip(self._names, step.quantities.T, strict=True):
+            self._require_finite(f"the environment's {name}", values)
         for observations in (step.reached, step.observations):
             self._require_finite("the environment's observation", observations)
         advice = ": it has no finite value on this episode's rewards, which may be too few"

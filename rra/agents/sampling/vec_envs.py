@@ -10,20 +10,31 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from rra.agents.sampling.masks import ActionMask, given_mask, given_masks
+from rra.agents.sampling.quantities import QuantityReader, info_of_env
 from rra.agents.sampling.spaces import Array, ObservationEncoder
 from rra.storage.nesting import Nest
 from rra_envs.base.simulation import Batched
 from rra_envs.base.stepping import Worker, reset, step_each
 
 
+class StepFormat(NamedTuple):
+    """How a `VecEnv` turns what its environments give into arrays."""
+
+    observations: ObservationEncoder
+    mask: ActionMask
+    quantities: QuantityReader
+
+
 class VecStep(NamedTuple):
-    """A step in each of B environments, [B, ...], with flat observations."""
+    """A step in each of B environments, [B, ...]. Observations are flat, and end in any mask."""
 
     reached: Array
     """The observations that the actions led to, before any reset."""
     observations: Array
     """The observations in which to act next, after any reset."""
-    rewards: Array
+    quantities: Array
+    """[B, Q], named by the format's reader. The first is the reward."""
     terminated: Array
     truncated: Array
     valid: Array
@@ -34,6 +45,7 @@ class VecEnv(ABC):
     """`size` parallel environments, which reset by themselves."""
 
     size: int
+    format: StepFormat
     has_state_dict = False
     """Whether `state_dict` can save its environments in mid-episode."""
 
@@ -49,6 +61,10 @@ class VecEnv(ABC):
     @abstractmethod
     def step(self, actions: Array) -> VecStep: ...
 
+    def gives_masks(self) -> bool:
+        """Resets the environments, to see whether they give action masks."""
+        raise NotImplementedError
+
     def state_dict(self) -> Nest:
         raise NotImplementedError
 
@@ -63,15 +79,34 @@ def _seed(seeds: np.random.Generator) -> int:
 class SerialVecEnv(VecEnv):
     """Single environments, one after another."""
 
-    def __init__(self, envs: Sequence[Env[Any, Any]], observations: ObservationEncoder) -> None:
-        self._envs, self._encode, self.size = envs, observations.of_list, len(envs)
+    def __init__(self, envs: Sequence[Env[Any, Any]], format: StepFormat) -> None:
+        self._envs, self.format, self.size = envs, format, len(envs)
         self._valid = np.ones(self.size, bool)
+        self._look = self._mask if format.mask.counts else None
+
+    def _mask(self, env: Any, observation: Any, info: Any, has_ended: bool) -> Array:
+        return self.format.mask.encode([given_mask(env, observation, info)], [has_ended])
+
+    def _encode(self, seen: Sequence[Any]) -> Array:
+        if not self._look:
+            return self.format.observations.of_list(seen)
+        observations, masks = zip(*seen, strict=True)
+        return np.hstack([self.format.observations.of_list(observations), np.concatenate(masks)])
+
+    def gives_masks(self) -> bool:
+        return reset(self._envs[0], 0, lambda *step: given_mask(*step[:3]))[1] is not None
 
     def reset(self, seeds: np.random.Generator) -> Array:
-        return self._encode([reset(env, _seed(seeds)) for env in self._envs])
+        return self.reset_with([_seed(seeds) for _ in self._envs])
 
-    def step(self, actions: Array) -> VecStep:
-        return VecStep._make([*step_each(self._envs, actions, self._encode), self._valid])
+    def reset_with(self, seeds: Sequence[int]) -> Array:
+        """As `reset`, with a seed for each environment."""
+        return self._encode([reset(*x, self._look) for x in zip(self._envs, seeds, strict=True)])
+
+    def step(self, actions: Array, resets: bool = True) -> VecStep:
+        read = self.format.quantities.of_step
+        step = step_each(self._envs, actions, self._encode, read, self._look, resets)
+        return VecStep._make([*step, self._valid])
 
 
 class SubprocVecEnv(VecEnv):
@@ -79,7 +114,7 @@ class SubprocVecEnv(VecEnv):
 
     def __init__(self, own: SerialVecEnv, workers: Sequence[Worker]) -> None:
         edges = list(accumulate([own.size, *(each.count for each in workers)]))
-        self._own, self._workers, self.size = own, workers, edges[-1]
+        self._own, self._workers, self.size, self.format = own, workers, edges[-1], own.format
         self._parts = [slice(*x) for x in pairwise(edges)]
         self._process = os.getpid()
 
@@ -101,46 +136,68 @@ class SubprocVecEnv(VecEnv):
         return VecStep._make([*joined, np.ones(self.size, bool)])
 
 
-def _final_observations(info: Any) -> Any:
-    """`DictInfoToList` gives an info for each environment."""
-    return [x.get("final_obs") for x in info] if isinstance(info, list) else info["final_obs"]
-
-
 class GymnasiumVecEnv(VecEnv):
     """A Gymnasium vector environment, in any of its autoreset modes."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], observations: ObservationEncoder) -> None:
-        self._env, self._observations, self.size = env, observations, env.num_envs
+    def __init__(self, env: VectorEnv[Any, Any, Any], format: StepFormat) -> None:
+        self._env, self.format, self.size = env, format, env.num_envs
         # The metadata may be a class's, which a later vector environment has written to.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._valid = np.ones(self.size, bool)
 
+    def _encode(self, seen: Any, info: Any, may_lack_mask: Array) -> Array:
+        observations, mask = self.format.observations.of_batch(seen), self.format.mask
+        if not mask.counts:
+            return observations
+        masks = given_masks(self._env, seen, info, self.size)
+        return np.hstack([observations, mask.encode(masks, may_lack_mask)])
+
+    def gives_masks(self) -> bool:
+        return given_masks(self._env, *self._env.reset(seed=0), self.size)[0] is not None
+
     def reset(self, seeds: np.random.Generator) -> Array:
         self._valid = np.ones(self.size, bool)
-        return self._observations.of_batch(self._env.reset(seed=_seed(seeds))[0])
+        return self._encode(*self._env.reset(seed=_seed(seeds)), ~self._valid)
 
     def step(self, actions: Array) -> VecStep:
         seen, rewards, terminated, truncated, info = self._env.step(actions)
-        observations = reached = self._observations.of_batch(seen)
-        rewards, valid = np.array(rewards, float), self._valid
-        rewards = rewards.ravel() if rewards.size == self.size else rewards
         terminated, truncated = (
             np.array(terminated, bool).ravel(),
             np.array(truncated, bool).ravel(),
         )
-        ended = terminated | truncated
+        valid, ended = self._valid, terminated | truncated
+        has_reset = self._mode == AutoresetMode.SAME_STEP and np.count_nonzero(ended)
+        read = valid & ~ended if has_reset else valid
+        quantities = self.format.quantities.of_batch(seen, rewards, actions, info, read)
+        observations = reached = self._encode(
+            seen, info, np.zeros_like(ended) if has_reset else ended
+        )
         if self._mode == AutoresetMode.NEXT_STEP:
             self._valid = ~ended
-            rewards[~valid], truncated[~valid] = 0, True
-        elif np.count_nonzero(ended) and self._mode == AutoresetMode.SAME_STEP:
+            truncated[~valid] = True
+        elif has_reset:
             reached = observations.copy()
-            finals = _final_observations(info)
-            reached[ended] = self._observations.of_list([finals[x] for x in ended.nonzero()[0]])
+            finals = {
+                x: self._final_step(info, x, rewards[x], actions[x]) for x in ended.nonzero()[0]
+            }
+            if ended.all():  # then an evaluation may only now have seen which quantities there are
+                quantities = np.zeros((self.size, len(self.format.quantities.names)))
+            for index, final in finals.items():
+                reached[index], quantities[index] = final
         elif np.count_nonzero(ended):
-            seen, _ = self._env.reset(options={"reset_mask": ended})
-            observations = self._observations.of_batch(seen)
-        return VecStep(reached, observations, rewards, terminated, truncated, valid)
+            fresh = self._encode(*self._env.reset(options={"reset_mask": ended}), ~ended)
+            observations = np.where(ended[:, None], fresh, reached)
+        return VecStep(reached, observations, quantities, terminated, truncated, valid)
+
+    def _final_step(self, info: Any, index: int, reward: Any, action: Any) -> tuple[Array, Any]:
+        """Returns the last observation and quantities of an episode that has been reset since."""
+        own = info_of_env(info, index)
+        seen = info["final_obs"][index] if isinstance(info, dict) else own["final_obs"]
+        (encoder, mask, reader), last_info = self.format, own.get("final_info")
+        parts = [encoder.of_list([seen])]
+        parts += [mask.encode([given_mask(None, seen, last_info)], [True])] if mask.counts else []
+        return np.hstack(parts)[0], reader.of_step(seen, reward, action, last_info)
 
 
 class NativeVecEnv(GymnasiumVecEnv):
@@ -157,8 +214,8 @@ class NativeVecEnv(GymnasiumVecEnv):
         self._valid = state["valid"]
 
 
-def vec_env_of(env: VectorEnv[Any, Any, Any], observations: ObservationEncoder) -> VecEnv:
+def vec_env_of(env: VectorEnv[Any, Any, Any], format: StepFormat) -> VecEnv:
     if type(env) is SyncVectorEnv:
         # Our own loop takes no filler steps, and copies each final observation before the reset.
-        return SerialVecEnv(env.envs, observations)
-    return (NativeVecEnv if type(env) is Batched else GymnasiumVecEnv)(env, observations)
+        return SerialVecEnv(env.envs, format)
+    return (NativeVecEnv if type(env) is Batched else GymnasiumVecEnv)(env, format)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 from torch import Tensor
 
@@ -21,6 +20,7 @@ from rra.agents.sources.kinds import EnvLike, VectorSource, source_of
 from rra.agents.sources.source import EnvSource
 from rra.algebra import Aggregator
 from rra.storage.nesting import put_together
+from rra_envs.base import registry
 
 FOR_NETWORKS = "network", "device", "compiled"
 """The arguments that only a learner with networks takes."""
@@ -31,12 +31,14 @@ def _env_source(record: dict[str, Any], env: EnvLike | None) -> EnvSource:
     saved, limit = EnvSource.from_dict(record["environment"]), record["settings"].get("time_limit")
     saved.actions = ActionSpec(saved.action_parts, record["action_scale"])
     saved.limit_is_inferred = record["limit_is_inferred"]
+    if record["masked"]:
+        saved.use_action_masks()
     if by_id := env is None:
-        spec = gymnasium.registry.get(str(saved.id))  # unlike `make`, this imports no "module:id"
+        spec = registry.spec_of(str(saved.id))
         if spec is None or saved.arguments is None:
             return saved
         steps = -1 if saved.limit_is_inferred else saved.time_limit or -1
-        env = partial(gymnasium.make, spec, max_episode_steps=steps, **saved.arguments)
+        env = partial(registry.make, spec.id, max_episode_steps=steps, **saved.arguments)
     assert env is not None
     source = source_of(env, limit, by_id)
     if saved.limit_is_inferred and not source.time_limit:
@@ -61,6 +63,12 @@ def _env_source(record: dict[str, Any], env: EnvLike | None) -> EnvSource:
         )
     source.observation_parts, source.observations = saved.observation_parts, saved.observations
     source.actions = saved.actions
+    if record["masked"]:
+        if not source.gives_masks():
+            raise ValueError(
+                "the agent was trained with action masks, and this environment has none"
+            )
+        source.use_action_masks()
     return source
 
 

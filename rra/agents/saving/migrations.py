@@ -26,6 +26,7 @@ def migrate_description(record: dict[str, Any]) -> dict[str, Any]:
     added = {
         "subclass": None if record["learner"] in SETTINGS else record["learner"],
         "unsaved_settings": [],
+        "masked": False,
         "limit_is_inferred": False,
         # In format 1, an unbounded action was neither moved nor scaled.
         "action_scale": [

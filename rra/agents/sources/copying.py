@@ -11,6 +11,7 @@ import pickle
 import random
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from subprocess import Popen
@@ -31,6 +32,7 @@ from rra.agents.sources.references import (
 )
 from rra_envs.base import stepping
 from rra_envs.base.limits import every_layer
+from rra_envs.base.step_fields import read_fields
 
 Memo = dict[int, Any]
 
@@ -165,7 +167,7 @@ def _random_rollout(env: Any, seed: int) -> Iterator[Any]:
     actions.seed(seed)
     yield stepping.reset(env, seed)
     for _ in range(_ROLLOUT_STEPS):
-        yield (step := stepping.step(env, actions.sample()))
+        yield (step := stepping.step(env, actions.sample(), partial(read_fields, ())))
         if any(step[2:]):
             return
 

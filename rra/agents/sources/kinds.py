@@ -10,11 +10,13 @@ from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
+from rra.agents.sampling.quantities import QuantityReader
 from rra.agents.sampling.vec_envs import SerialVecEnv, SubprocVecEnv, VecEnv, vec_env_of
 from rra.agents.sources import wrapper_state
 from rra.agents.sources.attributes import Layers, named_layers
 from rra.agents.sources.live import Factory, LiveSource
 from rra.agents.sources.registration import is_as_registered, saved_arguments, worker_recipe
+from rra_envs.base import registry
 from rra_envs.base.limits import is_bare, time_limit_of
 from rra_envs.base.simulation import Batched, Simulation
 from rra_envs.base.stepping import OLD_GYM, Worker
@@ -54,38 +56,50 @@ class SingleSource(LiveSource):
             self._use_as_instance()
             self.fixed_size = 1 if self.shared else None
 
-    def _serial_vec_env(self, size: int) -> SerialVecEnv:
-        return SerialVecEnv(self._training_envs(size), self.observations)
+    def gives_masks(self) -> bool:
+        if self._only_native or not self.actions.discrete:
+            return False
+        with self._evaluation_env(0) as env:
+            return SerialVecEnv([env], self._format(QuantityReader(()))).gives_masks()
 
-    def training_envs(self, size: int, cores: int = 1) -> VecEnv:
+    def use_action_masks(self) -> None:
+        super().use_action_masks()
+        self._native_vec_env = self._recipe = None  # which may give none
+
+    def _serial_vec_env(self, size: int, reader: QuantityReader) -> SerialVecEnv:
+        return SerialVecEnv(self._training_envs(size), self._format(reader))
+
+    def training_envs(self, size: int, reader: QuantityReader, cores: int = 1) -> VecEnv:
         self._batch.close()
         if self._native_vec_env and (size > 1 or self._only_native):
             env = self._batch.enter_context(closing(self._native_vec_env(size)))
-            return vec_env_of(env, self.observations)
+            return vec_env_of(env, self._format(reader))
         processes = min(cores, size // _MIN_ENVS_PER_PROCESS)
         if self._recipe and processes > 1:
             each, width = size // processes, len(self.observations.scalings)
-            workers = [Worker(self._recipe, each, width) for _ in range(processes - 1)]
+            workers = [
+                Worker(self._recipe, each, width, reader.fields) for _ in range(processes - 1)
+            ]
             for worker in workers:
                 self._batch.callback(worker.close)
-            own = self._serial_vec_env(size - each * len(workers))
+            own = self._serial_vec_env(size - each * len(workers), reader)
             if all(worker.has_same_code_as(self._envs[0]) for worker in workers):
                 return SubprocVecEnv(own, workers)
             self._batch.close()
-        return self._serial_vec_env(size)
+        return self._serial_vec_env(size, reader)
 
     @contextmanager
-    def evaluation_env(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
+    def evaluation_envs(self, episodes: int, seed: int, reader: QuantityReader) -> Iterator[VecEnv]:
         """Yields the native vector form, or else one environment.
 
         Several copies of a user's environment might repeat or disturb each other's episodes.
         """
         if self._native_vec_env:
             with closing(self._native_vec_env(min(episodes, _MAX_EVALUATION_ENVS))) as batched:
-                yield vec_env_of(batched, self.observations)
+                yield vec_env_of(batched, self._format(reader))
         else:
             with self._evaluation_env(seed) as env:
-                yield env
+                yield SerialVecEnv([env], self._format(reader))
 
 
 class VectorSource(LiveSource):
@@ -134,13 +148,13 @@ class VectorSource(LiveSource):
         if self._envs:
             self._layers(self._envs[0])  # syncs the proxies before the user can close it
 
-    def training_envs(self, size: int, cores: int = 1) -> VecEnv:
-        return vec_env_of(self._training_envs(1)[0], self.observations)
+    def training_envs(self, size: int, reader: QuantityReader, cores: int = 1) -> VecEnv:
+        return vec_env_of(self._training_envs(1)[0], self._format(reader))
 
     @contextmanager
-    def evaluation_env(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
+    def evaluation_envs(self, episodes: int, seed: int, reader: QuantityReader) -> Iterator[VecEnv]:
         with self._evaluation_env(seed) as env:
-            yield vec_env_of(env, self.observations)
+            yield vec_env_of(env, self._format(reader))
 
 
 def _make_with_time_limit(make: Factory, limit: int | None) -> Any:
@@ -156,7 +170,7 @@ def source_of(env: EnvLike, time_limit: int | None = None, by_id: bool = False) 
     `by_id` says that a factory is only a call of `gymnasium.make`.
     """
     if isinstance(env, str):
-        env, by_id = partial(gymnasium.make, env), True
+        env, by_id = partial(registry.make, env), True
     factory = None
     if not isinstance(env, Env | VectorEnv) and callable(env):
         factory = partial(_make_with_time_limit, env, time_limit)

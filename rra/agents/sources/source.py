@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gymnasium import Env
+import numpy as np
 
-from rra.agents.sampling.spaces import ActionSpec, ObservationEncoder, Part
-from rra.agents.sampling.vec_envs import VecEnv
+from rra.agents.sampling.masks import ActionMask
+from rra.agents.sampling.quantities import QuantityReader
+from rra.agents.sampling.spaces import ActionSpec, Array, ObservationEncoder, Part
+from rra.agents.sampling.vec_envs import StepFormat, VecEnv
 from rra.agents.sources.wrapper_state import State
 
 _DESCRIBED = "id", "observation_parts", "action_parts", "time_limit", "arguments"
@@ -37,7 +39,29 @@ class EnvSource:
     def __post_init__(self) -> None:
         self.observations = ObservationEncoder(self.observation_parts)
         self.actions = ActionSpec(self.action_parts)
+        self.action_mask = ActionMask()
         self._learned: State = {}
+
+    def use_action_masks(self) -> None:
+        """Makes a mask a part of each state, from now on."""
+        counts = tuple(self.actions.part.counts.tolist())
+        self.action_mask = ActionMask(len(self.observations.scalings), counts)
+
+    def gives_masks(self) -> bool:
+        """Whether its actions are discrete, and a reset of a spare environment gives a mask."""
+        if not self.actions.discrete:
+            return False
+        with self.evaluation_envs(1, 0, QuantityReader(())) as envs:
+            return envs.gives_masks()
+
+    def random_actions(self, raw_states: Array, random: np.random.Generator) -> Array:
+        """Returns a learner's actions [N, size], uniform over those that the states allow."""
+        if self.action_mask.counts:
+            return self.action_mask.sample(raw_states, random)
+        return self.actions.uniform(len(raw_states), random)
+
+    def _format(self, reader: QuantityReader) -> StepFormat:
+        return StepFormat(self.observations, self.action_mask, reader)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the fields that are saved with an agent, for JSON."""
@@ -55,7 +79,7 @@ class EnvSource:
     def without_environments(self) -> "EnvSource":
         """Returns a source that has all that acting needs, and no running environments."""
         source = EnvSource.from_dict(self.to_dict())
-        source.actions = self.actions
+        source.actions, source.action_mask = self.actions, self.action_mask
         return source
 
     def wrapper_state(self) -> State:
@@ -74,16 +98,16 @@ class EnvSource:
     def after_training(self) -> None:
         """Is called when `learn` has ended without an error."""
 
-    def training_envs(self, size: int, cores: int = 1) -> VecEnv:
+    def training_envs(self, size: int, reader: QuantityReader, cores: int = 1) -> VecEnv:
         """Returns `size` parallel environments, stepped on up to `cores` processes."""
         raise ValueError(
             "this agent's environment could not be saved: give it to rra.load(path, env=...)"
         )
 
     @contextmanager
-    def evaluation_env(self, episodes: int, seed: int) -> Iterator[VecEnv | Env[Any, Any]]:
-        """Yields a fresh environment, if one can be made, and closes it afterwards."""
-        yield self.training_envs(episodes)
+    def evaluation_envs(self, episodes: int, seed: int, reader: QuantityReader) -> Iterator[VecEnv]:
+        """Yields fresh environments, if any can be made, and closes them afterwards."""
+        yield self.training_envs(episodes, reader)
 
     def close(self) -> None:
         """Closes the environments that this source made. They are made again if needed."""

@@ -11,6 +11,7 @@ from gymnasium.wrappers import TimeLimit
 from PIL import Image
 
 from rra.agents import Agent
+from rra.agents.sampling.masks import KEY, given_mask
 from rra.storage.files import replace_file
 
 MOST_FRAMES = 1500
@@ -19,11 +20,14 @@ _MARK = b"An episode, recorded by rra"
 
 
 def _frames(agent: Agent[Any], env: Any, seed: int, stride: int) -> Iterator[Any]:
-    policy, observation, reward, ended = agent.policy(), env.reset(seed=seed)[0], None, False
+    policy, (observation, info), reward, ended = agent.policy(), env.reset(seed=seed), None, False
     yield env.render()
     while not ended:
         for _ in range(stride):
-            observation, reward, terminated, truncated, _ = env.step(policy(observation, reward))
+            if agent.action_mask.counts:
+                info = {**(info or {}), KEY: given_mask(env, observation, info)}
+            action = policy(observation, reward, info)
+            observation, reward, terminated, truncated, info = env.step(action)
             if ended := terminated or truncated:
                 break
         yield env.render()

@@ -9,7 +9,7 @@ import numpy as np
 
 from rra import storage
 from rra.agents.acting.evaluation import estimate
-from rra.agents.sampling.collector import Episode
+from rra.agents.sampling.episodes import Episode
 from rra.agents.sampling.spaces import Array
 from rra.experiments.runs.metrics import Row, read_metrics
 from rra.experiments.runs.plan import Plan
@@ -52,7 +52,9 @@ class Findings:
         if text in known:
             return float(known[text])
         if self.episodes and (text in self.trusted or not is_path(text)):
-            return estimate(objective_of(text), self.episodes).value
+            objective = objective_of(text)
+            if all(each.quantities.keys() >= {*objective.inputs} for each in self.episodes):
+                return estimate(objective, self.episodes).value
         return None
 
     def calibration(self) -> tuple[Array, Array] | None:

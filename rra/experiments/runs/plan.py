@@ -7,13 +7,11 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-import gymnasium
-
 from rra.agents import LEARNERS, Agent, load
 from rra.agents.acting.evaluation import require_estimable
 from rra.agents.base.deep import DeepAgent
+from rra.agents.probing import require_episodes, require_quantities
 from rra.agents.saving.loading import FOR_NETWORKS
-from rra.agents.time_limits import require_episodes
 from rra.algebra import Aggregator
 from rra.experiments.user_files import environments, own_code
 from rra.experiments.user_files.fingerprints import fingerprint
@@ -21,6 +19,7 @@ from rra.experiments.user_files.own_code import OwnCode, objective_of
 from rra.experiments.user_files.toml_files import keyed, listed, reading
 from rra.settings.checks import one_of, whole_number
 from rra.targets.methods import METHODS
+from rra_envs.base import registry
 
 
 def _spelt(text: Any) -> str:
@@ -122,6 +121,11 @@ class Plan:
         """The paths of the user's learner and optimiser. No saved agent shows an edit to those."""
         return [x for flag, x in self.own.items() if flag in ("learner", "optimizer")]
 
+    @property
+    def scored_quantities(self) -> list[str]:
+        """The names that its further `scores` read, apart from the reward."""
+        return [x for text in self.scores for x in objective_of(text).inputs if x != "reward"]
+
     def fingerprint(self) -> dict[str, str]:
         """Returns digests of the user's code and files behind the environment and the training."""
         return fingerprint(self.environment, self.training_code)
@@ -155,7 +159,7 @@ class Plan:
         if "optimizer" in self.own:
             options["optimizer"] = own_code.imported(self.own["optimizer"])
         # By its id, an environment can be stepped in other processes.
-        plain = name in gymnasium.registry and self.environment.keys() <= {"id", "name"}
+        plain = registry.spec_of(name) and self.environment.keys() <= {"id", "name"}
         return name if plain else self.make_environment, objective_of(self.objective), options
 
     def make_agent(self, device: str | None = None) -> Agent[Any]:
@@ -165,6 +169,7 @@ class Plan:
         with ExitStack() as on_error:
             agent = learner(env, objective, seed=self.seed, method=self.method, **settings)
             require_episodes(on_error.enter_context(agent).env_source)
+            require_quantities(agent.env_source, [*objective.inputs, *self.scored_quantities])
             on_error.pop_all()
         return agent
 

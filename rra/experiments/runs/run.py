@@ -7,12 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from rra import storage
 from rra.agents import Agent, Evaluation
-from rra.agents.sampling.collector import Episode, pack, unpack
+from rra.agents.sampling.episodes import Episode, pack, unpack
 from rra.agents.sampling.spaces import Array
 from rra.agents.saving.loading import has_the_environment_of
 from rra.experiments.runs.metrics import METRICS, TENSORBOARD
@@ -24,11 +23,13 @@ from rra.pages import REPORT, is_page
 from rra.storage import files
 from rra.storage.folder import AGENT, Kind, encoded, read_record
 from rra.storage.nesting import prefixed, under
+from rra_envs.base import registry
 
 RUN, RESULT = Kind("run", "run", "plan"), Kind("result", "result", "trial")
 EPISODES = Kind("episodes", "episodes")
 BEST, _REPLACEMENT = "best", "rra-replacement"
 _MOST_KEPT_REWARDS = 250_000
+_MOST_KEPT_NUMBERS = 1_000_000  # of the quantities that only another run's objective may read
 
 Result = dict[str, Any]
 
@@ -38,6 +39,10 @@ def _path_of(name: str | None) -> str:
     return f"MODULE:{name if name and name.isidentifier() else 'NAME'}"
 
 
+def _is_seldom_scored(name: str) -> bool:
+    return name.startswith(("observation", "action"))
+
+
 def _plan_of_agent(record: dict[str, Any]) -> Plan:
     """Returns the plan of a folder that `Agent.save` wrote."""
     source, objective = record["environment"], record["objective"]
@@ -45,7 +50,7 @@ def _plan_of_agent(record: dict[str, Any]) -> Plan:
         "id": _path_of(source["id"]),
         "name": source["id"] or "your environment",
     }
-    if source["id"] in gymnasium.registry and source["arguments"] is not None:
+    if registry.spec_of(str(source["id"])) and source["arguments"] is not None:
         limit = source["time_limit"] or -1
         environment = {"id": source["id"], **source["arguments"], "max_episode_steps": limit}
     own = [*record.get("unsaved_settings", ()), *["network"] * record.get("own_network", False)]
@@ -217,7 +222,14 @@ class Run:
 
     def finish(self, agent: Agent[Any], evaluation: Evaluation, seconds: float) -> Result:
         count = max(int(evaluation.lengths.cumsum().searchsorted(_MOST_KEPT_REWARDS)), 1)
-        kept = pack(evaluation.episodes[:count]) | {"values": evaluation.values[:count]}
+        episodes, needed = (
+            evaluation.episodes[:count],
+            [*agent.objective.inputs, *self.plan.scored_quantities],
+        )
+        others = (x for x in episodes[0].quantities if all(x in y.quantities for y in episodes))
+        room = _MOST_KEPT_NUMBERS // evaluation.lengths[:count].sum()
+        names = list(dict.fromkeys([*needed, *sorted(others, key=_is_seldom_scored)[:room]]))
+        kept = pack(episodes, names) | {"values": evaluation.values[:count]}
         storage.write(self.folder, {}, prefixed("episodes", kept), None, EPISODES)
         scores = {x: evaluation.score(objective_of(x)).value for x in self.plan.scores}
         result = evaluation.figures() | {"scores": scores, "seconds": seconds}

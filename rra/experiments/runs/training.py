@@ -159,7 +159,9 @@ def train(
             agent.save(run.folder, overwrite=True, resumable=keep_replay or bool(agent.steps_left))
         try:
             with requests.at_once():
-                evaluation = agent.evaluate(run.plan.episodes)
+                evaluation = agent.evaluate(
+                    run.plan.episodes, quantities=run.plan.scored_quantities
+                )
         except _Interrupted:
             raise Stopped(f"saved {run.folder} at step {agent.steps:,}") from None
         finally:

@@ -10,6 +10,7 @@ import gymnasium
 
 from rra.experiments.user_files import own_code
 from rra.settings.checks import advice
+from rra_envs.base import registry
 
 _LIMIT = "max_episode_steps"
 
@@ -44,7 +45,7 @@ def make(path: str, /, **arguments: Any) -> Any:
     if name.endswith(".py"):
         raise ValueError(f"name the environment in that file, as in {name}:Maze")
     try:
-        return gymnasium.make(name, **arguments)
+        return registry.make(name, **arguments)
     except gymnasium.error.UnregisteredEnv:
         raise ValueError(
             f"unknown environment {name!r}; {advice(name, gymnasium.registry)}"

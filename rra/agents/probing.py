@@ -1,4 +1,4 @@
-"""Finds out how episodes end where an environment declares no time limit, by playing at random."""
+"""Plays at random, to find an undeclared time limit, and to refuse what training would fail on."""
 
 import time
 import warnings
@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from rra.agents.acting.evaluation import LONGEST_EPISODE, Endless
-from rra.agents.sampling.collector import Episode
-from rra.agents.sampling.vec_envs import SerialVecEnv, VecEnv
+from rra.agents.sampling.episodes import Episode
+from rra.agents.sampling.quantities import QuantityReader
 from rra.agents.sources.source import EnvSource
 
 _LONGEST_LIMIT, _MOST_EPISODES, _ENOUGH_STEPS = 20_000, 50, 2000
 _MOST_SECONDS = 10
-_ACTIONS_AT_ONCE = 256
 
 
 def _random_episodes(source: EnvSource, longest: int) -> Any:
@@ -25,22 +24,16 @@ def _random_episodes(source: EnvSource, longest: int) -> Any:
     Raises `Endless` at one of more than `longest` steps.
     """
     random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
-    with source.evaluation_env(1, 0) as env:
-        batch = env if isinstance(env, VecEnv) else SerialVecEnv([env], source.observations)
-        batch.reset(random)
-        length = 0
-        while True:
-            drawn = source.actions.uniform(_ACTIONS_AT_ONCE * batch.size, random)
-            for actions in np.split(source.actions.for_environment(drawn), _ACTIONS_AT_ONCE):
-                step = batch.step(actions)
-                length += int(step.valid[0])
-                if step.valid[0] and (step.terminated[0] or step.truncated[0]):
-                    yield length, bool(step.truncated[0])
-                    length = 0
-                if length >= longest:
-                    raise Endless("no episode of random actions has ended", longest)
-                if time.monotonic() > deadline:
-                    return
+    with source.evaluation_envs(1, 0, QuantityReader(())) as envs:
+        states, length = envs.reset(random), 0
+        while time.monotonic() < deadline:
+            step = envs.step(source.actions.for_environment(source.random_actions(states, random)))
+            states, length = step.observations, length + int(step.valid[0])
+            if step.valid[0] and (step.terminated[0] or step.truncated[0]):
+                yield length, bool(step.truncated[0])
+                length = 0
+            if length >= longest:
+                raise Endless("no episode of random actions has ended", longest)
 
 
 def limit_among(episodes: Iterable[tuple[int, bool]]) -> int | None:
@@ -85,3 +78,10 @@ def require_episodes(source: EnvSource) -> None:
     if not source.time_limit:
         with closing(_random_episodes(source, LONGEST_EPISODE)) as episodes:
             next(episodes, None)
+
+
+def require_quantities(source: EnvSource, names: Iterable[str]) -> None:
+    """Takes one random step, and refuses a name that it does not give as a number."""
+    random = np.random.default_rng(0)
+    with source.evaluation_envs(1, 0, QuantityReader(names)) as envs:
+        envs.step(source.actions.for_environment(source.random_actions(envs.reset(random), random)))
