@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping
+from inspect import get_annotations, unwrap
 from typing import Any, ClassVar
 
 from rra.algebra import combinators
@@ -54,7 +55,7 @@ class _ObjectiveReader(Reader):
         return super().call(name, args, options, depth)
 
     def argument(self, function: str, tree: ast.expr, depth: int) -> Any:
-        takes_text = str in getattr(self.functions[function], "__annotations__", {}).values()
+        takes_text = str in get_annotations(unwrap(self.functions[function])).values()
         return _expression_text(tree) if takes_text else self.read(tree, depth)
 
     def other(self, tree: ast.expr, depth: int) -> Any:

@@ -15,7 +15,7 @@ from rra.algebra.quantities import names_in, quantity
 from rra.algebra.terms import split
 from rra.targets.recursions import appended, forward_of, held, restarting, select
 from rra_kernels.function import Function
-from rra_kernels.graph import ZERO, Node, constant
+from rra_kernels.graph import ZERO, Node, call, constant, ordered
 from rra_kernels.scan import column, flag, state
 from rra_kernels.symbols import Symbol, apply
 
@@ -117,6 +117,19 @@ class Channels:
             value, empty = _finite_or_zero(Symbol(value)).node, 0
         self._features.append((name, value, empty, scaling))
 
+    def _show_binding_sides(self, value: Node, statistics: set[Node]) -> None:
+        """Flags which side binds, where the value takes the lesser or greater of two quantities'.
+
+        Only that side's gains count, and a network would struggle to find so sharp an edge.
+        """
+        for node in ordered([value], statistics.__contains__):
+            if node.op in ("minimum", "maximum") and node not in statistics:
+                left, right = (names_in([each]) for each in node.args)
+                if left and right and left != right:
+                    is_less = call("lt", *sorted(node.args, key=lambda x: names_in([x])))
+                    name = " < ".join(", ".join(x) for x in sorted([left, right]))
+                    self._features.append((name, select([is_less], 1, 0), 0, Scaling.NONE))
+
     def _extreme(self, statistic: Statistic) -> Symbol:
         """Carries u = p / gamma^t, so that the step's gain need not know the time."""
         carried = Symbol(self._carry(statistic.empty))
@@ -142,6 +155,7 @@ class Channels:
 
         carried = [before[variable] for variable in onward.fold.variables]
         _, potential = appended(onward, carried, ["terminated"])
+        self._show_binding_sides(onward.fold.value(onward.fold.stepped(carried))[0], set(after))
         sums = [after[list(before).index(variable)] for variable in intensive.variables]
         (ratios,) = intensive.value(sums)
         if time_limit and sums:

@@ -85,7 +85,7 @@ def test_returns_hit_their_targets_and_never_fall(first, later, options, ranking
 
 def test_the_same_rewards_in_another_order_are_a_tie():
     episodes = [[0.1, 0.2, 0.3], [0.3, 0.2, 0.1]]
-    assert sum(episodes[0]) != sum(episodes[1])
+    assert np.sum(episodes[0]) != np.sum(episodes[1])
     one, other = (discounted(x, 0.5) for x in rra.Calibrator(0.5).fit(episodes))
     assert one == pytest.approx(other) == (0.275 + 0.425) / 2
 

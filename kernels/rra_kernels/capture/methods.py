@@ -112,7 +112,9 @@ def _run(method: Callable[..., Any], owner: Any, *tensors: Any) -> Any:
             torch.no_grad(),
             torch.autocast(device.type, enabled=False),
         ):
-            if torch.get_default_device() in (_CPU, device):
+            with current.recorder.paused() if current.recorder else nullcontext():
+                default = torch.get_default_device()  # which may make a tensor there
+            if default in (_CPU, device):
                 return method(owner, *tensors)
             with device:
                 return method(owner, *tensors)

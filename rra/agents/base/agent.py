@@ -52,6 +52,12 @@ class Snapshot(NamedTuple):
     tensors: dict[str, Tensor]
 
 
+def _reserved(learner: type) -> set[str]:
+    """Returns the names that the base classes declare. Any other attribute is the algorithm's."""
+    bases = (x for x in learner.__mro__ if x.__module__.startswith(__package__))
+    return {name for each in bases for name in (*get_annotations(each), *vars(each))}
+
+
 class Agent[S: Settings](ABC):
     """A learner.
 
@@ -135,12 +141,12 @@ class Agent[S: Settings](ABC):
         return self.Settings.of(preset | given, type(self).__name__)
 
     def _set_up(self) -> None:
-        before = dict(vars(self))
+        before, reserved = dict(vars(self)), _reserved(type(self))
         self.setup()
         for name, value in vars(self).items():
             is_replaced = before.get(name, value) is not value and name not in _REPLACEABLE
-            is_hiding = name not in before and hasattr(type(self), name) and self._is_reserved(name)
-            if (is_replaced and self._is_reserved(name)) or (is_hiding and not isfunction(value)):
+            is_hiding = name not in before and hasattr(type(self), name)
+            if name in reserved and (is_replaced or (is_hiding and not isfunction(value))):
                 raise TypeError(f"an agent has its own {name!r}: give yours another name")
 
     @classmethod
@@ -360,13 +366,8 @@ class Agent[S: Settings](ABC):
         self._collector, self._collector_state = None, copy.deepcopy(training["collector"])
 
     def _own_attributes(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if not self._is_reserved(name)}
-
-    @classmethod
-    def _is_reserved(cls, name: str) -> bool:
-        """Whether a base class declares it. Any other attribute is the algorithm's own."""
-        bases = (x for x in cls.__mro__ if x.__module__.startswith(__package__))
-        return any(name in vars(x) or name in get_annotations(x) for x in bases)
+        reserved = _reserved(type(self))
+        return {name: x for name, x in vars(self).items() if name not in reserved}
 
     def description(self) -> dict[str, Any]:
         """Returns what it takes to build this agent again, for JSON."""

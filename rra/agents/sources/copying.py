@@ -33,11 +33,13 @@ from rra.agents.sources.references import (
 from rra_envs.base import stepping
 from rra_envs.base.limits import every_layer
 from rra_envs.base.step_fields import read_fields
+from rra_kernels.locks import fork_safe_lock
 
 Memo = dict[int, Any]
 
 _HANDLES = Connection, BaseProcess, Popen, *weakref.ProxyTypes  # which copy wrongly, and silently
 _ROLLOUT_STEPS = 8
+_lock = fork_safe_lock()
 
 
 def _deep_copy(env: Any, memo: Memo) -> Any:
@@ -50,6 +52,24 @@ def _deep_copy(env: Any, memo: Memo) -> Any:
                 memo[id(original)].__dict__[name] = copy.deepcopy(value, trial)
                 memo |= trial
     return duplicate
+
+
+@contextlib.contextmanager
+def _functions_from_the_memo() -> Iterator[None]:
+    """Makes `deepcopy` look a function up in its memo, which Python 3.14 no longer does.
+
+    This changes private tables of `copy`, and no other result. Should they go, a copy that needs
+    it still refers to the original, and is refused.
+    """
+    tables = vars(copy)
+    with _lock:
+        atomic = tables.get("_atomic_types", frozenset())
+        tables.get("_deepcopy_dispatch", {}).setdefault(FunctionType, lambda x, _: x)
+        tables["_atomic_types"] = atomic - {FunctionType}
+        try:
+            yield
+        finally:
+            tables["_atomic_types"] = atomic
 
 
 def _base_array(array: Any) -> Any:
@@ -84,9 +104,10 @@ class _Copier:
             cells = tuple(CellType() for _ in each.__closure__ or ())
             blank = FunctionType(each.__code__, Globals(each.__globals__), closure=cells)
             self._memo[id(each)] = blank
-        duplicate = _deep_copy(self._env, self._memo)
-        for each in functions:
-            self._fill_function(self._memo[id(each)], each)
+        with _functions_from_the_memo():
+            duplicate = _deep_copy(self._env, self._memo)
+            for each in functions:
+                self._fill_function(self._memo[id(each)], each)
         if self._still_refers_to_original(duplicate):
             raise ValueError("the copy still refers to the original")
         return duplicate
