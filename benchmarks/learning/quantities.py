@@ -32,7 +32,7 @@ TREASURES = {
     124: 19,
 }  # and their steps
 SPEED = "sqrt(observation[2]**2 + observation[3]**2)"
-PENALTIES = {"max": [0, 100, 200, 400, 800], "total": [0.5, 1, 2, 4, 8]}
+PENALTIES = {"max": [0, 50, 150, 500, 1500], "total": [1, 3, 10]}
 
 
 def random_mdp(learner, number, seed):
@@ -56,7 +56,7 @@ def mdps(run, seeds):
 
 
 def expected_meals(chance_of_fishing, horizon=200):
-    """A fishwood policy's exact value. It takes the states (place, wood, fish) [N, 3] and the time."""
+    """The exact value of a policy on fishwood's (place, wood, fish) [N, 3] and the time."""
     shares = np.zeros((2, horizon + 1, horizon + 1))  # by place (fishing, woods), wood and fish
     shares[1, 0, 0] = 1
     for step in range(horizon):
@@ -70,10 +70,10 @@ def expected_meals(chance_of_fishing, horizon=200):
 
 
 def fishing(learner, steps, seed):
-    """The exact value, and the seconds of training."""
-    agent, start = getattr(rra, learner)("fishwood-v0", MEALS, seed=seed), time.perf_counter()
+    """The exact value, and the CPU seconds of training."""
+    agent, start = getattr(rra, learner)("fishwood-v0", MEALS, seed=seed), time.process_time()
     agent.learn(steps)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     wood_first = rra.Tracker(MEALS).step({"reward": [[0, 1]]}, [False], [False])[1][0, 0]
 
     def chance(states, step):
@@ -102,7 +102,7 @@ def fishwood(run, seeds):
 
 
 def diving(learner, treasure, seed):
-    """Whether the agent reaches this treasure by its shortest path, when asked for at least that."""
+    """Whether the agent takes the shortest path to this treasure, if asked for that much."""
     text = f"minimum(total().of(reward[0]) / {treasure}, 1) + 0.01*total().of(reward[1])"
     agent = getattr(rra, learner)("deep-sea-treasure-concave-v0", text, seed=seed)
     evaluation = agent.learn(100_000).evaluate(1)
@@ -111,7 +111,7 @@ def diving(learner, treasure, seed):
 
 
 def treasure(run, seeds):
-    found = run(diving, [("QLearning", x, seed) for x in TREASURES for seed in seeds])
+    found = run(diving, [("DQN", x, seed) for x in TREASURES for seed in seeds])
     table(
         ["treasure", *TREASURES], ["seeds that find it", *np.reshape(found, (10, -1)).sum(axis=1)]
     )
@@ -139,16 +139,16 @@ def boating(learner, steps, seed):
 
 
 def reach_avoid(run, seeds):
-    shares = run(boating, [("TD3", 50_000, seed) for seed in seeds])
+    shares = run(boating, [("TD3", 60_000, seed) for seed in seeds])
     table(
         ["learner", "steps", "success", "worst seed"],
-        ["TD3", "50,000", interval(shares, 3), f"{min(shares):.3f}"],
+        ["TD3", "60,000", interval(shares, 3), f"{min(shares):.3f}"],
     )
 
 
 def landing(fold, weight, seed):
     """The mean return and peak speed."""
-    text = "dsum(0.99)" + f" - {weight}*{fold}().of({SPEED})" * bool(weight)
+    text = "total()" + f" - {weight}*{fold}().of({SPEED})" * bool(weight)
     with rra.PPO("LunarLander-v3", text, seed=seed) as agent:
         evaluation = agent.learn(500_000).evaluate(50)
     return evaluation.returns.mean(), evaluation.score(f"max().of({SPEED})").value
