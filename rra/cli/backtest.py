@@ -39,4 +39,10 @@ def print_result(result: "Backtest", out: Path, json: bool = False) -> None:
 
 
 def summary_of(result: "Backtest", out: Path) -> dict[str, Any]:
-    return {"folder": str(out), "metrics": result.comparison.to_dict(), "verdict": str(result.edge)}
+    """Returns what `--json` prints of a backtest."""
+    return {
+        "folder": str(out),
+        "metrics": result.comparison.to_dict(),
+        "scores": result.scores.to_dict(),
+        "verdict": str(result.edge),
+    }

@@ -17,6 +17,7 @@ from rra.workers import Workers
 from rra_envs.markets.terms import TradingTerms
 
 if TYPE_CHECKING:
+    from rra.algebra import Aggregator
     from rra.finance import Backtest
 
 
@@ -25,11 +26,14 @@ class BacktestSpec:
     files: tyro.conf.Positional[tuple[Path, ...]] = ()
     """Files of prices, or of returns with --returns: CSV, Excel or Parquet."""
     objective: str = defaults.OBJECTIVE
-    """An objective of the excess returns, such as "growth() - 2*max_drawdown()", or MODULE:NAME."""
+    """An objective of the excess returns, turnover, cost and exposure, or MODULE:NAME. For example,
+    "growth() - 2*max_drawdown()" or "sharpe() - 0.1*mean().of(turnover)"."""
     learner: Annotated[str, tyro.conf.arg(aliases=["--algo"])] = defaults.LEARNER
     """The algorithm: PPO, A2C, TD3 or SAC."""
     calibrate: bool = False
     """Calibrate the rewards, for TD3 or SAC on a dsum."""
+    rank_by: str | None = None
+    """The objective by which --calibrate ranks the episodes. By default total()."""
     steps: Steps = defaults.STEPS
     """The training steps for each fold and seed."""
     seeds: int = defaults.SEEDS
@@ -63,12 +67,21 @@ class BacktestSpec:
     def input_files(self) -> list[Path]:
         return [*self.files, *self.reading.features, *filter(None, [self.cash_rates])]
 
+    def checked_objective(self) -> "Aggregator":
+        """Returns the objective, after refusing any quantity that a backtest does not offer."""
+        from rra.finance.quantities import require_offered
+
+        require_offered(objective := objective_of(self.objective), self.rank_by)
+        return objective
+
     def run(self, out: Path, overwrite: bool, where: Workers) -> "Backtest":
         """Reads the data, runs the backtest, and saves it to the folder `out`."""
-        objective = objective_of(self.objective)
+        objective = self.checked_objective()
         options: dict[str, Any] = asdict(self.terms) | asdict(where)
         if self.calibrate:  # PPO and A2C have no such setting, and would refuse even False
             options["calibrate"] = True
+        if self.rank_by is not None:
+            options["rank_by"] = self.rank_by
         with claimed_for_backtest(out, overwrite):
             prices, features = tables_from(self.files, self.reading, self.yahoo, out)
             if self.cash_rates:

@@ -30,6 +30,7 @@ class SweepBacktest:
         try:
             options = _by_option_name(table) | {k: x for k, x in overrides.items() if x is not None}
             spec, where = from_table(BacktestSpec, options), from_table(Workers, options)
+            spec.checked_objective()
         except ValueError as error:
             raise ValueError(f"in [[backtest]], {error}") from None
         return cls(spec, where, out / f"backtest-{_digest(table, spec)}")

@@ -10,7 +10,10 @@ from rra_envs.base.simulation import Array
 def bootstrap_differences(
     statistic: Callable[[Array], float], first: Array, second: Array, draws: int
 ) -> Array:
-    """Returns `statistic(first) - statistic(second)` on each of `draws` paired resamples."""
+    """Returns `statistic(first) - statistic(second)` on each of `draws` paired resamples.
+
+    The first axis of both arrays is time.
+    """
     random, length = np.random.default_rng(0), len(first)
     block = max(round(1.5 * length ** (1 / 3)), 1)
     found = np.empty(draws)

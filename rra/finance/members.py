@@ -11,8 +11,8 @@ from rra.agents.base.agent import Snapshot
 from rra.algebra import Aggregator, as_objective
 from rra.finance.bootstrap import bootstrap_differences
 from rra.finance.inputs import Inputs
+from rra.finance.quantities import INFO_KEYS, QUANTITIES, episodic_value
 from rra.finance.splits import Split
-from rra.finance.verdict import episodic_value
 from rra.storage.nesting import put_together
 from rra_envs.base.simulation import Array
 from rra_envs.markets.shaping import Shaped
@@ -56,20 +56,23 @@ class Member(NamedTuple):
 
 
 def _rollout(env: Tilts, agent: Agent[Any] | None, dates: range) -> tuple[Array, Array]:
-    """Trades on these dates, and returns the orders [decision, asset] and rewards [decision].
+    """Trades on these dates, and returns the orders [decision, asset] and their outcomes.
 
-    With no agent, it holds equal weights.
+    The outcomes are a table [decision, quantity]. With no agent, it holds equal weights.
     """
     state, random = env.state_at(np.array([dates[0]]), len(dates)), np.random.default_rng(0)
-    orders, rewards = np.empty((len(dates), env.market.assets)), np.empty(len(dates))
-    policy, action = agent and agent.policy(), env.equal_weights
+    orders, table = (np.empty((len(dates), x)) for x in (env.market.assets, len(QUANTITIES)))
+    policy, action, reward, info = agent and agent.policy(), env.equal_weights, None, None
     for step in range(len(dates)):
         if agent and policy:
             mid_episode = step % (agent.env_source.time_limit or 1)
-            action = policy(env.observe(state), rewards[step - 1] if mid_episode else None)
+            action = policy(env.observe(state), reward if mid_episode else None, info)
         reward, _, _, info = env.transition(state, action, random)
-        orders[step], rewards[step] = info["weights"][0], reward[0]
-    return orders, rewards
+        orders[step], table[step] = (
+            info["weights"][0],
+            [reward[0], *(info[x][0] for x in INFO_KEYS)],
+        )
+    return orders, table
 
 
 def _decisions_from(row: int, decisions: range) -> range:
@@ -110,17 +113,17 @@ def train(
     def validate(progress: Progress) -> None:
         nonlocal best, validations
         if (due := progress.steps * _VALIDATIONS // progress.total) > validations:
-            validations, rewards = due, _rollout(env, agent, dates)[1]
-            if (value := score(rewards)) > best[0]:
-                best = value, rewards, agent.snapshot()
+            validations, table = due, _rollout(env, agent, dates)[1]
+            if (value := score(table)) > best[0]:
+                best = value, table, agent.snapshot()
 
     agent.learn(training.steps, validate)
-    _, rewards, snapshot = best
+    _, table, snapshot = best
     agent.load_state_dict(put_together(snapshot.record["state"], snapshot.tensors))
     # The best of several checkpoints usually beats equal weights by chance (selection bias), so
     # the gain is shrunk according to its standard error.
-    gain = score(rewards) - score(equal)
-    standard_error = bootstrap_differences(score, rewards, equal, _BOOTSTRAP_DRAWS).std()
+    gain = score(table) - score(equal)
+    standard_error = bootstrap_differences(score, table, equal, _BOOTSTRAP_DRAWS).std()
     has_gain = gain > 0 and math.isfinite(standard_error)
     factor = float(1 / (1 + (standard_error / gain) ** 2)) if has_gain else 0.0
     return Member(snapshot, gain, factor), orders_of(agent, factor, inputs, split, decisions)

@@ -53,13 +53,15 @@ def metrics_of(record: Record, periods_per_year: float) -> dict[str, float]:
         "expected_shortfall": float(-worst.mean()),
         "turnover": float(record.periods["turnover"].mean() * periods_per_year),
         "costs": float(record.periods["cost"].mean() * periods_per_year),
-        "exposure": float(record.weights.abs().sum(axis=1).mean()),
+        "exposure": float(record.exposure.mean()),
     }
 
 
 def formatted(name: str, value: float) -> str:
     if math.isnan(value):
         return "undefined"
+    if name == "objective":
+        return f"{value:.4g}"
     if name in RATIOS or name == "turnover":
         return f"{value:.2f}"
     return f"{value:.2%}" if name in ("costs", "expected_shortfall") else f"{value:.1%}"

@@ -12,9 +12,12 @@ from rra.finance.baselines import EQUAL
 from rra.finance.inputs import Inputs
 from rra.finance.members import Member
 from rra.finance.metrics import metrics_of, sharpe
+from rra.finance.quantities import episodic_value, quantities_of, reads_info
 from rra.finance.records import Record
 from rra.finance.splits import Split
 from rra.finance.verdict import Edge, objective_edge, sharpe_edge
+from rra.settings.checks import one_of
+from rra_envs.base.simulation import Array
 from rra_envs.markets.tilts import episode_length
 
 AGENT = "agent"
@@ -65,23 +68,46 @@ class Performance:
             {name: metrics_of(x, self.periods_per_year) for name, x in self.records.items()}
         )
 
+    def quantities(self, strategy: str = AGENT) -> pd.DataFrame:
+        """Returns a strategy's reward, turnover, cost and exposure, by each decision's date."""
+        return quantities_of(self.records[one_of(strategy, self.records, "strategy")], self.inputs)
+
+    @cached_property
+    def scores(self) -> "pd.Series[float]":
+        """The objective's value for the agent and for each baseline, over the test's years."""
+        value = episodic_value(self.objective, self._episode_length)
+        return pd.Series({x: value(self._scored(x)) for x in self.records}, name="objective")
+
     @cached_property
     def edge(self) -> Edge:
         """The agent's objective minus that of equal weights. For `sharpe()`, `sharpe_edge`."""
-        if self.objective == builtins.sharpe():
-            return self.sharpe_edge
-        rebalance = self.inputs.terms.rebalance or 1
-        length = episode_length(self.inputs.periods_per_year, rebalance)
-        return objective_edge(*self._agent_and_equal, self.objective, rebalance, length)
+        return self.sharpe_edge if self.objective == builtins.sharpe() else self.edge_over(EQUAL)
 
     @cached_property
     def sharpe_edge(self) -> Edge:
         """The agent's annualised Sharpe ratio minus that of equal weights, for any objective."""
-        return sharpe_edge(*self._agent_and_equal, self.periods_per_year)
+        return self._sharpe_edge_over(EQUAL)
+
+    def edge_over(self, baseline: str) -> Edge:
+        """Returns the `edge` over the named baseline, in place of equal weights."""
+        baseline = one_of(baseline, [x for x in self.records if x != AGENT], "baseline")
+        if self.objective == builtins.sharpe():
+            return self._sharpe_edge_over(baseline)
+        tables = self._scored(AGENT), self._scored(baseline)
+        return objective_edge(*tables, baseline, self.objective, self._episode_length)
+
+    def _sharpe_edge_over(self, baseline: str) -> Edge:
+        returns = self.records[AGENT].excess, self.records[baseline].excess
+        return sharpe_edge(*returns, baseline, self.periods_per_year)
 
     @property
-    def _agent_and_equal(self) -> tuple[Record, Record]:
-        return self.records[AGENT], self.records[EQUAL]
+    def _episode_length(self) -> int:
+        return episode_length(self.inputs.periods_per_year, self.inputs.terms.rebalance or 1)
+
+    def _scored(self, strategy: str) -> Array:
+        """Returns the table [step, quantity] on which a strategy's objective is measured."""
+        record, from_trades = self.records[strategy], not reads_info(self.objective)
+        return quantities_of(record, self.inputs, from_trades=from_trades).to_numpy()
 
     @property
     def delistings(self) -> pd.DataFrame:

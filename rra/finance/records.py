@@ -29,6 +29,11 @@ class Record:
     def excess(self) -> Array:
         return (self.periods["return"] - self.periods["cash"]).to_numpy()
 
+    @property
+    def exposure(self) -> Array:
+        """The gross exposure [date] held from each close: long plus short positions."""
+        return self.weights.abs().sum(axis=1).to_numpy()
+
 
 def record_of(inputs: Inputs, decisions: range, orders: Array) -> Record:
     """Fills the orders [decision, asset] that were decided on the rows `decisions`.

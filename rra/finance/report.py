@@ -10,6 +10,7 @@ import pandas as pd
 
 from rra.finance.metrics import drawdowns, formatted
 from rra.finance.performance import Performance
+from rra.finance.quantities import reads_info
 from rra.pages import COLOURS, chart, facts, page
 
 _MOST_BANDS, _MOST_POINTS = 20, 1500
@@ -17,11 +18,16 @@ _WINDOWS = {"training": "#c9d6ee", "validation": "#e69f00", "test": "#1450c8"}
 
 
 def table_of(result: Performance) -> pd.DataFrame:
-    """Returns the metrics of each strategy, formatted as text."""
+    """Returns the metrics of each strategy, formatted as text.
+
+    The objective has a row of its own if it reads more than the reward.
+    """
     table = result.comparison
     rows = {
         str(x).replace("_", " "): [formatted(str(x), y) for y in row] for x, row in table.iterrows()
     }
+    if reads_info(result.objective):
+        rows["objective"] = [formatted("objective", x) for x in result.scores]
     return pd.DataFrame(rows, table.columns).T
 
 

@@ -29,6 +29,7 @@ from rra.finance.inputs import Inputs, Table, prices_of
 from rra.finance.members import Training
 from rra.finance.performance import AGENT
 from rra.finance.prices.structure import allowed
+from rra.finance.quantities import require_offered
 from rra.finance.records import record_of
 from rra.finance.result import Backtest
 from rra.finance.splits import Split, start_of_test, walk_forward_splits
@@ -133,7 +134,7 @@ def backtest(
     Args:
         prices: A column for each asset, by date, as from `read_prices`. NaN is a missing price.
         objective: What to maximise over episodes of one year. A reward is the return in excess of
-            cash from one decision to the next.
+            cash from one decision to the next. It may also read `turnover`, `cost` and `exposure`.
         returns: In place of `prices`: simple returns, each dated by the end of its period.
         unit: The unit of `returns`, "fraction" or "percent". By default it is inferred.
         features: Further series for the agents to see, each dated by when it became known.
@@ -160,6 +161,7 @@ def backtest(
             learner's settings.
     """
     objective, names = as_objective(objective), _baselines(baselines)
+    require_offered(objective, options.get("rank_by"))
     steps, seed = whole_number("steps", steps, 0), whole_number("seed", seed, 0)
     seeds, where = whole_number("seeds", seeds, 1), Workers(workers, ray, gpus)
     if seeds > MOST_SEEDS:

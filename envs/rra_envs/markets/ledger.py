@@ -15,7 +15,7 @@ from rra_envs.base.simulation import Array
 
 OPEN, CLOSED, ABSENT = range(3)
 """An asset's status on a date: priced; listed but without a price, so not tradable; unlisted."""
-GROWTH, CASH_GROWTH, TURNOVER, COST, BORROWING, TOTALS = range(6)
+GROWTH, CASH_GROWTH, TURNOVER, COST, BORROWING, EXPOSURE, TOTALS = range(7)
 """The rows of the `totals` that `hold` writes, and their number."""
 
 
@@ -174,11 +174,13 @@ def hold(
 
     At each close it trades if an order is due, and then lets the weights drift with the prices.
     `waiting` marks the assets that had no price when the order came due: it is repeated when one of
-    them has a price again.
+    them has a price again. The gross exposure is taken after the trade on the due date, or at the
+    last close if the prices end before that.
     """
     for env_index in range(len(held)):
         weights, wealth, cash_wealth, turnover, borrowing = held[env_index], 1.0, 1.0, 0.0, 0.0
-        for date in range(dates[env_index], min(dates[env_index] + periods, len(growth))):
+        end, exposure = min(dates[env_index] + periods, len(growth)), 0.0
+        for date in range(dates[env_index], end):
             due, traded = date == due_dates[env_index], 0.0
             if due or changing[date]:
                 order, rebalancing = (
@@ -191,6 +193,9 @@ def hold(
                     waiting[env_index, i] = wanted and status[date, i] == CLOSED
                 traded = _trade(weights, order, status[date], rebalancing, fee, trades[env_index])
             kept = 1 - fee * traded
+            if date == min(due_dates[env_index], end - 1) and kept > 0:
+                for weight in weights:
+                    exposure += abs(weight) / kept
             cash, assets, owed = kept, 0.0, 0.0
             for i in range(len(weights)):
                 cash -= weights[i]
@@ -204,4 +209,4 @@ def hold(
             turnover, borrowing = turnover + traded, borrowing + owed
         totals[GROWTH, env_index], totals[CASH_GROWTH, env_index] = wealth, cash_wealth
         totals[TURNOVER, env_index], totals[COST, env_index] = turnover, fee * turnover
-        totals[BORROWING, env_index] = borrowing
+        totals[BORROWING, env_index], totals[EXPOSURE, env_index] = borrowing, exposure

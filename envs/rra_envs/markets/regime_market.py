@@ -33,7 +33,7 @@ class RegimeMarket(Simulation):
 
     The observation is the regime, one-hot; each step it is redrawn with probability 0.05. The
     action holds shares of the assets, then how much to invest; cash earns nothing. The reward is
-    the portfolio's return, and `info["weights"]` holds the risky assets' weights.
+    the portfolio's return, and `info` holds the risky assets' `weights` and their sum, `exposure`.
     """
 
     id = "rra/RegimeMarket-v0"
@@ -79,7 +79,7 @@ class RegimeMarket(Simulation):
             (weights * returns).sum(axis=1),
             all_false(regime),
             all_false(regime),
-            {"weights": weights},
+            {"weights": weights, "exposure": weights.sum(axis=1)},
         )
 
     def sharpe(self, weights: ArrayLike) -> float:

@@ -9,7 +9,7 @@ _WARM_UP_STEPS = 10  # until then the moments are too noisy, and the reward is 0
 
 
 class Shaped(Simulation):
-    """Wraps a simulation, and replaces its reward by one of the `SHAPES`.
+    """Wraps a simulation, and replaces its reward by one of the `SHAPES`. It keeps the `info`.
 
     The differential Sharpe ratio (Moody and Saffell, 2001) uses moments that decay exponentially
     over `memory` steps, and carry over to new episodes. The running Sharpe reward at step n is n

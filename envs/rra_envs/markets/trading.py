@@ -12,9 +12,9 @@ from rra_envs.markets.market import Market
 class Trading(Simulation):
     """A step runs from one decision to the next. Its reward is the excess return, after costs.
 
-    `info` has the ordered `weights`, and the `turnover` and `cost` as fractions of wealth. An
-    episode starts in cash, at a random date from row `first` on, and terminates only if all wealth
-    is lost.
+    `info` has the ordered `weights` and, as fractions of wealth, the step's `turnover` and `cost`
+    and the gross `exposure` just after its trade. An episode starts in cash, at a random date from
+    row `first` on, and terminates only if all wealth is lost.
     """
 
     time_limit: int
@@ -54,10 +54,15 @@ class Trading(Simulation):
         state["orders"] = np.concatenate([weights[:, None], state["orders"][:, :-1]], axis=1)
         totals, _ = self.market.hold(state, periods, self._due_after)
         state["date"] = np.minimum(state["date"] + periods, state["last_date"])
-        costs = totals[ledger.COST] + totals[ledger.BORROWING]
+        info = {
+            "weights": weights,
+            "turnover": totals[ledger.TURNOVER],
+            "cost": totals[ledger.COST] + totals[ledger.BORROWING],
+            "exposure": totals[ledger.EXPOSURE],
+        }
         return (
             totals[ledger.GROWTH] - totals[ledger.CASH_GROWTH],
             totals[ledger.GROWTH] == 0,
             state["date"] == state["last_date"],
-            {"weights": weights, "turnover": totals[ledger.TURNOVER], "cost": costs},
+            info,
         )
