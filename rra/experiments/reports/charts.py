@@ -3,16 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from html import escape
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
 
 from rra.alignment.diagnosis import rank_correlation
 from rra.experiments.reports.findings import Group
+from rra.experiments.reports.trade_offs import Axis, known_on, pareto_front
 from rra.experiments.sweeps.summary import Estimate
 from rra.pages import COLOURS, chart
 
-_HEIGHT, _MOST_POINTS = 330, 1500
+_HEIGHT, _PLANE_HEIGHT, _LEGEND_ROW = 330, 420, 20  # pixels
+_MOST_POINTS, _MOST_LEGEND_ROWS, _TITLE_WIDTH = 1500, 16, 48
+_GREY = COLOURS[-1]
 
 Trace = dict[str, Any]
 
@@ -78,7 +82,46 @@ def curves(
     return chart(traces, _HEIGHT + 10 * len(groups), **layout)
 
 
+def trade_off(groups: Sequence[Group], x: Axis, y: Axis) -> str | None:
+    """Returns a chart of each group's means and intervals on two axes, with the Pareto front."""
+    traces: list[Trace] = []
+    for index in known_on(x, y):
+        group, point = groups[index], dict[str, Any]()
+        for name, axis in {"x": x, "y": y}.items():
+            margin = np.nan_to_num(axis.margins[[index]], posinf=0)  # one seed has no interval
+            point[name] = axis.means[[index]]
+            point[f"error_{name}"] = {"array": margin, "thickness": 1, "width": 0}
+        name, marker = escape(group.name, quote=False), {"color": _colour(group), "size": 8}
+        labels = {"name": name, "hovertext": name, "hoverinfo": "text+x+y"}
+        traces.append(point | labels | {"mode": "markers", "marker": marker})
+    if not traces:
+        return None
+    if len(front := pareto_front(x, y)):
+        rings = {"symbol": "circle-open", "size": 16, "color": _GREY}
+        line = {"mode": "lines+markers", "line": {"color": _GREY, "dash": "dot", "width": 1}}
+        about = {"name": "Pareto front", "marker": rings, "hoverinfo": "skip", "legendrank": 0}
+        traces.insert(0, line | about | {"x": x.means[front], "y": y.means[front]})
+    legend = _LEGEND_ROW * min(len(traces), _MOST_LEGEND_ROWS)
+    return chart(
+        traces,
+        _PLANE_HEIGHT + legend,
+        xaxis=_titled(x),
+        yaxis=_titled(y),
+        hovermode="closest",
+        legend={"yref": "container", "y": 0, "yanchor": "bottom", "x": 0, "maxheight": legend + 10},
+    )
+
+
+def _titled(axis: Axis) -> dict[str, Any]:
+    """Returns an axis's layout, whose title also says which direction is better."""
+    lines = [escape(x, quote=False) for x in wrap(axis.title, _TITLE_WIDTH, max_lines=3)]
+    lines += [f"({'higher' if axis.direction > 0 else 'lower'} is better)"] * abs(axis.direction)
+    title = {"text": "<br>".join(lines), "font": {"size": 13}, "standoff": 8}
+    return {"title": title, "automargin": True}
+
+
 def distributions(groups: Sequence[Group]) -> str | None:
+    """Returns a box plot for each group, of the objective on its last evaluation's episodes."""
     traces = []
     for group in groups:
         values = np.concatenate([x.values[: _MOST_POINTS // len(group.seeds)] for x in group.seeds])
@@ -91,7 +134,7 @@ def distributions(groups: Sequence[Group]) -> str | None:
 
 
 def alignment(group: Group) -> str | None:
-    """Episodes from all of training, and from the last evaluation."""
+    """Returns a scatter of value against total return, for training's and evaluation's episodes."""
     trained = [row["training"] for each in group.seeds for row in each.rows if "training" in row]
     pairs = {
         "training": [x for row in trained for x in zip(row["returns"], row["values"], strict=True)],
@@ -106,7 +149,7 @@ def alignment(group: Group) -> str | None:
     if len(every := every[np.isfinite(every).all(axis=1)]) < 2:
         return None
     traces: list[Trace] = []
-    for (name, found), colour in zip(points.items(), ("#8a8f98", COLOURS[0]), strict=True):
+    for (name, found), colour in zip(points.items(), (_GREY, COLOURS[0]), strict=True):
         totals, values = found[:: len(found) // _MOST_POINTS + 1].T
         marker = {"color": colour, "size": 4, "opacity": 0.6}
         traces.append({"x": totals, "y": values, "name": name, "mode": "markers", "marker": marker})

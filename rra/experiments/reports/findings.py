@@ -11,11 +11,12 @@ from rra import storage
 from rra.agents.acting.evaluation import estimate
 from rra.agents.sampling.episodes import Episode
 from rra.agents.sampling.spaces import Array
+from rra.algebra import Aggregator, parse
 from rra.experiments.runs.metrics import Row, read_metrics
 from rra.experiments.runs.plan import Plan
 from rra.experiments.runs.run import Result, Run
 from rra.experiments.sweeps.summary import Estimate, labels_of
-from rra.experiments.user_files.own_code import OwnCode, is_path, objective_of
+from rra.experiments.user_files.own_code import OwnCode, objective_of
 from rra.storage.nesting import under
 
 _FRESH_EPISODES = 20
@@ -24,17 +25,19 @@ _NAMED_BY_VALUE = "objective", "learner", "method"
 
 @dataclass(frozen=True)
 class Findings:
+    """A run's metrics and result, and the episodes of its last evaluation with their values."""
+
     run: Run
     rows: list[Row]
     result: Result | None
     episodes: Sequence[Episode]
     values: Array
     trusted: Collection[str]
-    """The paths that the caller has given."""
+    """The paths of the objectives that the caller has given, and which may thus be imported."""
 
     @classmethod
     def of(cls, run: Run, own: OwnCode) -> Self:
-        """A run that has kept no episodes plays some, if the code that it needs is given."""
+        """Reads a run. One that has kept no episodes plays some, if its own code is given."""
         if not (played := run.episodes()):
             with suppress(OSError, ValueError):  # as for an episode that never ends
                 needed = OwnCode(**{flag: getattr(own, flag) for flag in run.plan.own})
@@ -44,17 +47,28 @@ class Findings:
         episodes, values = played or ([], np.zeros(0))
         return cls(run, read_metrics(run.folder), run.result(), episodes, values, own.objectives)
 
-    def score(self, text: str) -> float | None:
+    def objective(self, given: Aggregator | str) -> Aggregator | None:
+        """Returns the objective of a text, or None if it is neither readable nor trusted."""
+        if isinstance(given, Aggregator):
+            return given
+        if given in self.trusted:
+            return objective_of(given)
+        with suppress(ValueError):
+            return parse(given)
+        return None
+
+    def score(self, given: Aggregator | str) -> float | None:
+        """Returns the agent's value on an objective, or None if the run has kept too little."""
         known = {}
         if result := self.result:
             known = {"total()": result["return"], self.run.plan.objective: result["value"]}
             known |= result["scores"]
-        if text in known:
-            return float(known[text])
-        if self.episodes and (text in self.trusted or not is_path(text)):
-            objective = objective_of(text)
-            if all(each.quantities.keys() >= {*objective.inputs} for each in self.episodes):
-                return estimate(objective, self.episodes).value
+        if str(given) in known:
+            return float(known[str(given)])
+        if not self.episodes or not (objective := self.objective(given)):
+            return None
+        if all(each.quantities.keys() >= {*objective.inputs} for each in self.episodes):
+            return estimate(objective, self.episodes).value
         return None
 
     def calibration(self) -> tuple[Array, Array] | None:
@@ -71,13 +85,13 @@ class Findings:
 
 @dataclass(frozen=True)
 class Group:
-    """The runs of one plan."""
+    """The runs whose plans differ only in their seed."""
 
     plan: Plan
     seeds: list[Findings]
     name: str
     place: int
-    """Among the groups of its environment, for its colour."""
+    """Its index among the groups of its environment, which picks its colour."""
 
     @classmethod
     def of(cls, plan: Plan, seeds: list[Findings], varied: Sequence[str], place: int) -> Self:
@@ -89,6 +103,7 @@ class Group:
         ]
         return cls(plan, seeds, ", ".join(words) or "defaults", place)
 
-    def score(self, text: str) -> Estimate | None:
-        scores = [x for x in (each.score(text) for each in self.seeds) if x is not None]
+    def score(self, given: Aggregator | str) -> Estimate | None:
+        """Returns the mean over the seeds of an objective's value, or None if a seed lacks it."""
+        scores = [x for x in (each.score(given) for each in self.seeds) if x is not None]
         return Estimate.of(scores) if len(scores) == len(self.seeds) else None

@@ -1,16 +1,17 @@
-"""Runs as one page. Those that differ only in their seed are taken together."""
+"""The HTML report on runs. Those that differ only in their seed are taken together."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from html import escape
-from itertools import chain, count
+from itertools import chain, combinations, count
 from pathlib import Path
 from textwrap import shorten
 
 from rra.experiments.reports import charts
 from rra.experiments.reports.findings import Findings, Group
+from rra.experiments.reports.trade_offs import axes_of, known_on
 from rra.experiments.runs.plan import Plan
 from rra.experiments.runs.run import RUN, Run
 from rra.experiments.sweeps.summary import labels_of, over_seeds, shared_and_varied
@@ -60,6 +61,7 @@ def _section(name: str, groups: Sequence[Group]) -> str:
     return f"""<h2>{escape(name)}: every agent on every objective</h2>
 <p>Each agent's own objective is shaded, and a column's best is bold. A ± is half of a 95% interval
 over the seeds.</p>{_scores(groups)}
+{_trade_offs(name, groups)}
 <h2>{escape(name)}: learning</h2>
 <p>A solid line is the deterministic policy in evaluations, and a dotted one the exploring policy in
 training. A band is a 95% interval over the seeds, or for one seed over its episodes.</p>
@@ -70,6 +72,19 @@ episodes otherwise than their totals do.</p>{_side_by_side(scatters)}
 {_diagnostics(name, groups)}"""
 
 
+def _trade_offs(name: str, groups: Sequence[Group]) -> str:
+    """Returns the section with a chart for each pair of axes, or nothing if there is no pair."""
+    if not (pairs := list(combinations(axes_of(groups), 2))):
+        return ""
+    figures = {f"{y.title} against {x.title}": charts.trade_off(groups, x, y) for y, x in pairs}
+    blank = "<p>A group is left out where its runs have not kept a finite value for an axis.</p>"
+    has_blank = any(len(known_on(*pair)) < len(groups) for pair in pairs)
+    return f"""<h2>{escape(name)}: trade-off</h2>
+<p>Each point is a group's mean, and its bars are 95% intervals over the seeds. A ring marks the
+Pareto front: no other mean is as good on both axes, and better on one.</p>
+{blank * has_blank}{_side_by_side(figures)}"""
+
+
 def _diagnostics(name: str, groups: Sequence[Group]) -> str:
     if not (figures := charts.diagnostics(groups)):
         return ""
@@ -78,7 +93,7 @@ def _diagnostics(name: str, groups: Sequence[Group]) -> str:
 
 
 def _told_apart(plans: Sequence[Plan]) -> Iterator[Plan]:
-    """A seed that was run twice is not two seeds."""
+    """Yields the plans, each repeat with its number: a seed that was run twice is not two seeds."""
     counts = Counter[str]()
     for plan in plans:
         counts[plan.key] += 1
@@ -114,6 +129,6 @@ def write_report(runs: Sequence[Run], title: str, path: Path, own: OwnCode) -> N
 
 
 def report_path(folder: Path) -> Path:
-    """report.html, unless that is another's file or a backtest's: then report-2.html, and so on."""
+    """Returns report.html or, if that is not a report on runs, report-2.html, and so on."""
     paths = chain([folder / REPORT], (folder / f"report-{number}.html" for number in count(2)))
     return next(x for x in paths if not x.exists() or is_page("runs", x))
