@@ -68,9 +68,11 @@ class BacktestSpec:
         return [*self.files, *self.reading.features, *filter(None, [self.cash_rates])]
 
     def checked_objective(self) -> "Aggregator":
-        """Returns the objective, after refusing any quantity that a backtest does not offer."""
+        """Returns the objective, after checking it and `rank_by` without reading any data."""
         from rra.finance.quantities import require_offered
 
+        if self.rank_by is not None and not self.calibrate:
+            raise ValueError("--rank-by needs --calibrate")
         require_offered(objective := objective_of(self.objective), self.rank_by)
         return objective
 

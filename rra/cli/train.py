@@ -167,7 +167,7 @@ def resume(
 
 
 def _train(run: "Run", agent: "Agent[Any]", running: Options, folder: Path) -> dict[str, Any]:
-    """The result. `folder` is the one that the user has named."""
+    """Trains under a progress bar, and returns the result. `folder` is the one the user named."""
     from rra.experiments.runs import training
 
     shown_at, objective = 0.0, run.plan.objective

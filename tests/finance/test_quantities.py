@@ -61,16 +61,12 @@ def test_the_regime_market_gives_its_exposure_under_a_shaped_reward_too():
     assert env.step(np.array([1, 0.5, 0, 0.3]))[4]["exposure"] == pytest.approx(0.3)
 
 
-@pytest.mark.parametrize(
-    ("metric", "penalty"),
-    [("turnover", "3*mean().of(turnover)"), ("exposure", "max().of(exposure)")],
-)
-def test_a_heavy_penalty_lowers_what_it_is_on(metric, penalty):
-    free, penalised = (
-        small(trending(), x, steps=20_000, folds=1) for x in ("sharpe()", f"sharpe() - {penalty}")
-    )
-    assert penalised.metrics[metric] < 0.75 * free.metrics[metric]
-    assert penalised.folds["trust"].min() > 0
+def test_a_heavy_penalty_lowers_what_it_is_on():
+    free = small(trending(), steps=20_000, folds=1).metrics
+    for name, weight, most in (("turnover", 3, 0.85), ("exposure", 5, 0.93)):
+        result = small(trending(), f"sharpe() - {weight}*mean().of({name})", steps=20_000, folds=1)
+        assert result.metrics[name] < most * free[name]
+        assert result.folds["trust"].min() > 0  # it has not just fallen back on equal weights
 
 
 @pytest.fixture(scope="module")

@@ -85,15 +85,19 @@ def curves(
 def trade_off(groups: Sequence[Group], x: Axis, y: Axis) -> str | None:
     """Returns a chart of each group's means and intervals on two axes, with the Pareto front."""
     traces: list[Trace] = []
+    names = [escape(group.name, quote=False) for group in groups]
     for index in known_on(x, y):
-        group, point = groups[index], dict[str, Any]()
+        point: Trace = {}
         for name, axis in {"x": x, "y": y}.items():
             margin = np.nan_to_num(axis.margins[[index]], posinf=0)  # one seed has no interval
             point[name] = axis.means[[index]]
             point[f"error_{name}"] = {"array": margin, "thickness": 1, "width": 0}
-        name, marker = escape(group.name, quote=False), {"color": _colour(group), "size": 8}
-        labels = {"name": name, "hovertext": name, "hoverinfo": "text+x+y"}
-        traces.append(point | labels | {"mode": "markers", "marker": marker})
+        # Groups that found the same policy hide each other, so each one's label names them all.
+        same = np.flatnonzero((x.means == x.means[index]) & (y.means == y.means[index]))
+        hover = "<br>".join(names[i] for i in same[:_MOST_LEGEND_ROWS])
+        point |= {"name": names[index], "hovertext": hover, "hoverinfo": "text+x+y"}
+        marker = {"color": _colour(groups[index]), "size": 8}
+        traces.append(point | {"mode": "markers", "marker": marker})
     if not traces:
         return None
     if len(front := pareto_front(x, y)):

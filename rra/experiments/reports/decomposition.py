@@ -121,8 +121,8 @@ class Decomposition:
         weights, values = {}, {node: value for value, node in parts.items()}
         for graph, weight in _without_offset(*substitute(fold.post, parts)).items():
             title = text.of_graph(graph, {x: str(self._objective(x)) for x in _terms_in([graph])})
-            term = self._describe(objective, *substitute([graph], values), title)
-            weights[term], (self._in_parts[term],) = weight, substitute([graph], sums)
+            term = self._describe(objective, substitute([graph], values)[0], title)
+            weights[term], self._in_parts[term] = weight, substitute([graph], sums)[0]
         return weights
 
 

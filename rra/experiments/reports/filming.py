@@ -1,4 +1,4 @@
-"""An episode as a GIF."""
+"""Records an episode as a GIF."""
 
 import io
 import math
@@ -42,7 +42,7 @@ def _small(frame: Any) -> Image.Image:
 
 
 def film(agent: Agent[Any], env: Any, path: Path, seed: int) -> None:
-    """`env` renders as "rgb_array"."""
+    """Writes one of the agent's episodes as a GIF. `env` must render as "rgb_array"."""
     env = TimeLimit(env, agent.settings.time_limit) if agent.settings.time_limit else env
     rate = env.metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
     stride, buffer = math.ceil(rate / _MOST_FRAMES_A_SECOND), io.BytesIO()

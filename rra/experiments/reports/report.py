@@ -58,10 +58,10 @@ def _section(name: str, groups: Sequence[Group]) -> str:
     figures["The plain return during training"] = charts.curves(groups, "return")
     figures["The length of an episode"] = charts.curves(groups, "length")
     scatters = {group.name: charts.alignment(group) for group in groups[:_MOST_SCATTERS]}
-    return f"""<h2>{escape(name)}: every agent on every objective</h2>
+    return f"""{_trade_offs(name, groups)}
+<h2>{escape(name)}: every agent on every objective</h2>
 <p>Each agent's own objective is shaded, and a column's best is bold. A ± is half of a 95% interval
 over the seeds.</p>{_scores(groups)}
-{_trade_offs(name, groups)}
 <h2>{escape(name)}: learning</h2>
 <p>A solid line is the deterministic policy in evaluations, and a dotted one the exploring policy in
 training. A band is a 95% interval over the seeds, or for one seed over its episodes.</p>
@@ -81,7 +81,8 @@ def _trade_offs(name: str, groups: Sequence[Group]) -> str:
     has_blank = any(len(known_on(*pair)) < len(groups) for pair in pairs)
     return f"""<h2>{escape(name)}: trade-off</h2>
 <p>Each point is a group's mean, and its bars are 95% intervals over the seeds. A ring marks the
-Pareto front: no other mean is as good on both axes, and better on one.</p>
+Pareto front: no other mean is as good on both axes, and better on one. Point at a dot to see
+every group that lies there.</p>
 {blank * has_blank}{_side_by_side(figures)}"""
 
 

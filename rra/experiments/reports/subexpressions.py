@@ -35,9 +35,10 @@ def subexpressions(objective: Aggregator) -> Iterator[Subexpression]:
     """Yields the parts that can be parsed, innermost first. A user's own aggregator has none."""
     try:
         whole = ast.parse(_UNREADABLE.sub("_", str(objective)), mode="eval").body
-    except SyntaxError:  # a user's name for an aggregator may be any text
+        subtrees = list(_subtrees(whole, ()))
+    except (SyntaxError, RecursionError):  # the text of one built in Python may be anything
         return
-    for tree, calls in _subtrees(whole, ()):
+    for tree, calls in subtrees:
         with suppress(ValueError):
             bare, is_builtin = parse(ast.unparse(tree)), _is_builtin(tree)
             summands = _summands(bare, calls) if is_builtin and calls else {}

@@ -10,4 +10,4 @@ class Options:
     tensorboard: bool = False
     """Write the metrics for TensorBoard too."""
     checkpoint_seconds: float = 30.0
-    """Between checkpoints, or more where saving would take over 5% of the time."""
+    """The seconds between checkpoints, or more where saving would take over 5% of the time."""

@@ -64,22 +64,24 @@ def settings_of(learner: str, given: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that decides a run: what is trained on what, and how it is evaluated."""
+
     environment: dict[str, Any]
-    """Its "id" or import path, any "name" to show, and its arguments."""
+    """The environment's "id" or import path, any "name" to show, and its arguments."""
     objective: str = "dsum(0.99)"
     learner: str = "PPO"
-    """One of rra's, or the path of a subclass."""
+    """The name of one of rra's learners, or the path of a subclass."""
     method: str = "auto"
     settings: dict[str, Any] = field(default_factory=dict)
-    """These may include the path of a "network" or an "optimizer"."""
+    """The learner's settings, which may include the path of a "network" or an "optimizer"."""
     steps: int = 100_000
     seed: int = 0
     episodes: int = 100
-    """For the evaluation at the end."""
+    """The number of episodes in the evaluation at the end."""
     scores: list[str] = field(default_factory=list)
     """Further objectives to score the agent on."""
     evaluations: int = 10
-    """Short ones during training, for its curve and its best agent."""
+    """The number of short evaluations during training, for the curve and the best agent."""
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -100,7 +102,7 @@ class Plan:
 
     @property
     def key(self) -> str:
-        """Names its folder in a sweep. How it is evaluated is no part of it."""
+        """The name of the run's folder in a sweep. It does not depend on how it is evaluated."""
         identity = asdict(self)
         del identity["episodes"], identity["scores"], identity["evaluations"]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

@@ -68,6 +68,8 @@ def _plan_of_agent(record: dict[str, Any]) -> Plan:
 
 @dataclass(frozen=True)
 class Run:
+    """A plan, and the folder that holds its training."""
+
     folder: Path
     plan: Plan
 
@@ -78,7 +80,10 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        """Its plan may name code: pass that through `Plan.given` before making anything of it."""
+        """Returns the run in a folder.
+
+        Its plan may name code: pass that through `Plan.given` before making anything of it.
+        """
         if not cls.is_in(folder):
             within = next(folder.glob(f"*/{RUN.record}"), None)
             advice = f"; did you mean {within.parent}?" if within else f": it has no {RUN.record}"
@@ -96,14 +101,14 @@ class Run:
 
     @classmethod
     def all_in(cls, folder: Path) -> list["Run"]:
-        """The folder itself, or else those at any depth in it, the latest to change last."""
+        """Returns the folder's run, or else the runs at any depth in it, in order of change."""
         if cls.is_in(folder):
             return [cls.open(folder)]
         within = (x for x in folder.iterdir() if x.is_dir() and not x.is_symlink())
         return [run for x in sorted(within, key=os.path.getmtime) for run in cls.all_in(x)]
 
     def own_files(self) -> list[Path]:
-        """Those in its folder that rra wrote for it."""
+        """Returns the files in the run's folder that rra wrote for it."""
         folder = self.folder
         found = [x for kind in (RUN, RESULT, EPISODES, AGENT) for x in kind.files(folder)]
         found += [*AGENT.files(folder / BEST), *(folder / TENSORBOARD).glob(f"*{EVENTS_SUFFIX}")]
@@ -120,7 +125,7 @@ class Run:
             raise files.not_ours(self.folder / METRICS)
 
     def replacement(self) -> "Run | None":
-        """The run that `--overwrite` has begun in its place, if that has saved any training."""
+        """Returns the run that `--overwrite` has begun in its place, if it has saved a step."""
         run = Run(self.folder / _REPLACEMENT, self.plan)
         return Run.open(run.folder) if run.record(AGENT).get("steps") else None
 
@@ -133,7 +138,7 @@ class Run:
 
     @contextmanager
     def afresh(self, overwrite: bool) -> Iterator["Run"]:
-        """Where to train it from the start. An earlier run stays whole until that has finished."""
+        """Yields a run to train from the start. An earlier one stays whole until that finishes."""
         self._require_no_others()
         if not (earlier := self.own_files()):
             yield self
@@ -163,7 +168,7 @@ class Run:
         replacement._remove()
 
     def begin(self, agent: Agent[Any], tensorboard: bool) -> bool:
-        """Writes its record. Gives whether it logs for TensorBoard, as it does once it has."""
+        """Writes `run.json`. Returns whether to log for TensorBoard: if asked, now or earlier."""
         if not RUN.is_in(self.folder):
             self._require_no_others()
         old, now = self.record(RUN), storage.versions("gymnasium", "numba")
@@ -181,12 +186,12 @@ class Run:
         return tensorboard
 
     def code_has_changed(self) -> bool:
-        """Whether any of its training had other code or files of the user's than it would now."""
+        """Returns whether the user's code or files differ from those that the run trained with."""
         known = self.record(RUN).get("fingerprint")
         return bool(known and not known.items() <= self.plan.fingerprint().items())
 
     def forget_files_written(self) -> None:
-        """A file that has changed during training is an output, such as a log."""
+        """Drops from the fingerprint each file that changed during training, such as a log."""
         known = (record := self.record(RUN))["fingerprint"]
         now = self.plan.fingerprint() if known.keys() - {CODE} else {}
         if (kept := {k: x for k, x in known.items() if k == CODE or now.get(k) == x}) != known:
@@ -198,17 +203,17 @@ class Run:
         return self.record(kind)
 
     def record(self, kind: Kind) -> dict[str, Any]:
-        """Empty if the folder has none."""
+        """Returns the folder's record of that kind, or an empty one if it has none."""
         return read_record(self.folder, kind) if (self.folder / kind.record).exists() else {}
 
     def agent(self, device: str | None = None) -> Agent[Any]:
-        """The latest, or a new one."""
+        """Returns the agent of the latest checkpoint, or an untrained one if there is none."""
         if (self.folder / AGENT.record).exists():
             return self.plan.load_agent(self.folder, device)
         return self.plan.make_agent(device)
 
     def require_its_environment(self, agent: Agent[Any]) -> None:
-        """Evaluating on another is fine, but training on it would not be the same run."""
+        """Refuses to go on training on another environment than the run began with."""
         record, begun = self.record(AGENT), self.record(RUN).get("plan", asdict(self.plan))
         old, new = (name_in(x["id"]) for x in (begun["environment"], self.plan.environment))
         if old != new or (record and not has_the_environment_of(agent, record)):
@@ -221,6 +226,7 @@ class Run:
             storage.write(self.folder / BEST, record | {"value": value}, tensors, None)
 
     def finish(self, agent: Agent[Any], evaluation: Evaluation, seconds: float) -> Result:
+        """Saves the last evaluation's first episodes and its result, and returns the result."""
         count = max(int(evaluation.lengths.cumsum().searchsorted(_MOST_KEPT_REWARDS)), 1)
         episodes, needed = (
             evaluation.episodes[:count],
@@ -237,7 +243,7 @@ class Run:
         return self._write(RESULT, trial=asdict(self.plan), method=agent.method.name, **result)
 
     def result(self) -> Result | None:
-        """If its latest agent has been trained and evaluated as the plan says."""
+        """Returns the result, if the latest agent was trained and evaluated as the plan says."""
         try:
             result, save = self.record(RESULT), self.record(AGENT).get("save")
             found, asked = (
@@ -248,7 +254,7 @@ class Run:
         return result if found == asked and result.get("save", save) == save else None
 
     def episodes(self) -> tuple[list[Episode], Array] | None:
-        """The first of those that its result is from, with their values."""
+        """Returns the episodes kept from the last evaluation, with their values [N]."""
         if not self.result() or not self.record(EPISODES):
             return None
         tensors = under("episodes", storage.read(self.folder, EPISODES)[1])

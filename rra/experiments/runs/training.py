@@ -23,7 +23,7 @@ _SECONDS_TO_SAVE = 1  # a Ctrl-C later than this after the first exits without w
 
 
 class Stopped(KeyboardInterrupt):
-    """On request, and after saving."""
+    """Training has stopped on request, after saving the run."""
 
 
 class _Interrupted(KeyboardInterrupt):
@@ -31,11 +31,11 @@ class _Interrupted(KeyboardInterrupt):
 
 
 class _StopRequests:
-    """Ctrl-C and SIGTERM wait for the end of a round of training, and for nothing else."""
+    """Handles Ctrl-C and SIGTERM, which wait for the end of a round of training, and no longer."""
 
     def __init__(self) -> None:
         self.first: float | None = None
-        """When the first one came."""
+        """The time of the first request, by `time.monotonic`."""
         self._at_once = False
 
     def _note(self, number: int, _: Any) -> None:

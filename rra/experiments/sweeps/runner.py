@@ -18,7 +18,7 @@ from rra.workers import Job, Workers
 
 Files = dict[str, bytes]
 SKIPPED = "skipped"
-"""Set in the result of a trial that was finished already."""
+"""A key that is set in the result of a trial that was finished already."""
 
 
 def _outdated(run: Run) -> ValueError:
@@ -48,7 +48,7 @@ def _put(contents: Files, run: Run) -> None:
 
 
 def _run_elsewhere(plan: Plan, options: Options, contents: Files) -> Files:
-    """On another machine, from the `contents` of its folder so far."""
+    """Runs a trial on another machine from its folder's `contents`, and returns the new ones."""
     with tempfile.TemporaryDirectory(prefix="rra-") as name:
         _put(contents, run := Run(Path(name), plan))
         _run_here(run, options, handle_signals=False)  # which are Ray's to handle
@@ -56,7 +56,7 @@ def _run_elsewhere(plan: Plan, options: Options, contents: Files) -> Files:
 
 
 def _still_holds(run: Run) -> bool:
-    """The user may have edited the code behind a result. If so, its job refuses or scores anew."""
+    """Returns whether a result can be reused, given that the user may have edited their code."""
     try:
         if run.plan.own.keys() - {"env"}:
             run.agent("cpu").close()
@@ -68,7 +68,7 @@ def _still_holds(run: Run) -> bool:
 def run_sweep(
     trials: Sequence[Plan], out: Path, where: Workers, options: Options
 ) -> Generator[tuple[Plan, Result | BaseException], None, None]:
-    """Each trial with its result or its error, as they come. Finished trials are not run again."""
+    """Yields each trial with its result or error, as they come. Finished ones are not rerun."""
     runs, jobs = list[Run](), []
     for run in (Run(out / trial.key, trial) for trial in trials):
         if run.code_has_changed():

@@ -16,9 +16,11 @@ _LONGEST_ARGUMENT = 200
 
 
 class Estimate(NamedTuple):
+    """A mean over seeds, with its uncertainty."""
+
     mean: float
     margin: float
-    """Half the width of its 95% interval."""
+    """Half the width of the mean's 95% interval."""
 
     @classmethod
     def of(cls, samples: Iterable[float]) -> "Estimate":
@@ -41,7 +43,7 @@ class Row(NamedTuple):
 
 
 def labels_of(plan: Plan) -> Labels:
-    """Then one for each setting."""
+    """Returns the texts that describe a plan in a table: its main fields, then each setting."""
     arguments = {name: x for name, x in plan.environment.items() if name != "id"}
     spelt = f" {json.dumps(arguments)}"[:_LONGEST_ARGUMENT] if arguments else ""
     return {
@@ -79,7 +81,7 @@ def summarise(results: Iterable[tuple[Plan, dict[str, Any]]]) -> list[Row]:
 
 
 def markdown(rows: Sequence[Row]) -> str:
-    """A table of what differs between the rows, under a line of what does not."""
+    """Returns a table of what differs between the rows, under a line of what does not."""
     if not rows:
         return ""
     shared, varied = shared_and_varied([row.labels for row in rows])

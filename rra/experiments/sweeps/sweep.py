@@ -27,7 +27,7 @@ _KEYS = *_AXES, *_SHARED, "seeds", "base_settings"
 class Sweep(NamedTuple):
     trials: list[Plan]
     backtests: list[Table]
-    """Each has options of `rra backtest`."""
+    """The `[[backtest]]` tables, each with options of `rra backtest`."""
 
 
 def _seeds(given: Any) -> Iterable[int]:
@@ -56,7 +56,7 @@ def _grid(table: Table, room: int) -> Iterator[Plan]:
 
 
 def _layers(given: Any, known: Collection[str] | None, reduced: bool) -> tuple[Table, Table]:
-    """The table, and what its budget lays over it. With no `known` keys, any will do."""
+    """Returns the table, and what its budget lays over it. With no `known` keys, any will do."""
 
     def spelt(table: Any, *more: str) -> Table:
         return keyed(table, [*known, *more] if known else [*map(str.lower, table)])
@@ -67,7 +67,7 @@ def _layers(given: Any, known: Collection[str] | None, reduced: bool) -> tuple[T
 
 
 def read_sweep(path: Path, reduced: bool = False, **overrides: Any) -> Sweep:
-    """Every combination of the file's lists, for each `[[grid]]` laid over the top level."""
+    """Returns every combination of the file's lists, for each `[[grid]]` over the top level."""
     with reading(path) as whole:
         top, smaller = _layers(whole, [*_KEYS, "grid", "backtest"], reduced)
         backtests = [_layers(x, None, reduced) for x in listed(top.pop("backtest", []))]

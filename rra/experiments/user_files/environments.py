@@ -17,7 +17,7 @@ _LIMIT = "max_episode_steps"
 
 @contextmanager
 def _ctrl_c_held_back() -> Iterator[None]:
-    """Processes that start meanwhile never get it, so they outlive it while the run is saved."""
+    """Blocks SIGINT, so that processes started meanwhile survive Ctrl-C while the run is saved."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

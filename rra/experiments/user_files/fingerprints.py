@@ -18,7 +18,7 @@ _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
 
 def _defined_by(statement: ast.stmt) -> set[str]:
-    """The names that it only gives a value to. Empty if it may do more."""
+    """Returns the names that a statement defines, or none if it may have any other effect."""
     if isinstance(statement, _DEFINITIONS):
         return set() if statement.decorator_list else {statement.name}
     targets = statement.targets if isinstance(statement, ast.Assign) else []
@@ -27,14 +27,14 @@ def _defined_by(statement: ast.stmt) -> set[str]:
 
 
 def _is_inert(statement: ast.stmt) -> bool:
-    """A docstring, or the part of a script that importing it skips."""
+    """Returns whether a statement is a docstring, or the part of a script that an import skips."""
     if isinstance(statement, ast.If):
         return ast.unparse(statement.test) == "__name__ == '__main__'" and not statement.orelse
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _needed(statements: list[ast.stmt], name: str | None) -> list[ast.stmt]:
-    """Without the definitions that `name` does not use, such as an objective in the same file."""
+    """Returns the statements without the definitions that `name` does not use."""
     statements = [x for x in statements if not _is_inert(x)]
     if name is None or not any(name in _defined_by(x) for x in statements):
         return statements
@@ -59,7 +59,7 @@ def _imported(statements: Iterable[ast.stmt], package: str | None) -> Iterator[s
 
 
 def _own_file(name: str) -> Path | None:
-    """Of a module that is neither installed nor rra's. It need not have been imported yet."""
+    """Returns a module's file, without importing it, or None if it is installed or rra's."""
     top, *rest = name.split(".")
     if top in ("rra", "rra_envs", "rra_kernels", "__main__"):
         return None
@@ -75,7 +75,7 @@ def _own_file(name: str) -> Path | None:
 
 
 def _sources(module: ModuleType, name: str) -> dict[Path, list[ast.stmt]]:
-    """The code behind the name, and that of the user's modules that it imports."""
+    """Returns the statements behind the name, and those of the user's modules that it imports."""
     found: dict[Path, list[ast.stmt]] = {}
     pending: list[tuple[str, str | None]] = [(module.__name__, name)]
     while pending:

@@ -19,18 +19,18 @@ _PATH = re.compile(r"(?P<module>[\w.]+|[^()]+\.py):(?P<name>[\w./-]+)")
 
 @dataclass(frozen=True)
 class OwnCode:
-    """Given again, since code that a folder names is never run."""
+    """The paths of your own code. Give them again, since code that a folder names is never run."""
 
     env: str | None = None
     """Your environment, as MODULE:NAME."""
     objective: str | None = None
-    """Your aggregator, likewise."""
+    """Your aggregator, as MODULE:NAME."""
     network: str | None = None
-    """Your network, likewise."""
+    """Your network, as MODULE:NAME."""
     learner: str | None = None
-    """Your subclass of a learner, likewise."""
+    """Your subclass of a learner, as MODULE:NAME."""
     optimizer: str | None = None
-    """Your optimiser, likewise."""
+    """Your optimiser, as MODULE:NAME."""
     scores: tuple[str, ...] = ()
     """More objectives to score the agent on."""
 
@@ -48,7 +48,7 @@ def name_in(path: str) -> str:
 
 
 def module_of(path: str) -> ModuleType:
-    """Looks in the working directory too, as `python -m` does."""
+    """Imports a path's module. It looks in the working directory too, as `python -m` does."""
     name, folder = path.rpartition(":")[0], Path()
     if name.endswith(".py"):
         if not Path(name).exists() and not importlib.util.find_spec(Path(name).stem):
@@ -72,7 +72,7 @@ def imported(path: str) -> Any:
 
 
 def objective_of(text: str) -> "Aggregator":
-    """By its text, or by the path of an aggregator or of a function that gives one."""
+    """Returns the objective of a text, or of the path of an aggregator or a function for one."""
     from rra.algebra import Aggregator, as_objective, parse
 
     if not is_path(text):
@@ -82,12 +82,12 @@ def objective_of(text: str) -> "Aggregator":
 
 
 def library_folders() -> list[str]:
-    """Python's own, and those of installed packages."""
+    """Returns the folders of the standard library and of the installed packages."""
     return [sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")]
 
 
 def source_of(path: str) -> Path | None:
-    """The file or package that another machine needs, unless it is installed."""
+    """Returns the file or package that another machine needs, or None if it is installed."""
     top = sys.modules[module_of(path).__name__.partition(".")[0]]
     source = Path(next(iter(getattr(top, "__path__", [top.__file__]))))
     return None if any(map(source.is_relative_to, library_folders())) else source

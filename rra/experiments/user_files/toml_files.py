@@ -1,4 +1,4 @@
-"""The TOML that users write."""
+"""Reads the TOML files that users write."""
 
 import tomllib
 from collections.abc import Collection, Iterator
@@ -18,7 +18,7 @@ Table = dict[str, Any]
 
 @contextmanager
 def reading(path: Path) -> Iterator[Table]:
-    """The file's table. Any error within names the file."""
+    """Yields the file's table. Any error within the block gets the file's name."""
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} has more than {MOST_BYTES:,} bytes")
     try:
@@ -34,7 +34,7 @@ def reading(path: Path) -> Iterator[Table]:
 
 
 def keyed(table: Any, known: Collection[str], what: str = "key") -> Table:
-    """With each key as it is spelt among the `known`."""
+    """Returns the table with each key as it is spelt among the `known`, and refuses any other."""
     if not isinstance(table, dict):
         raise ValueError(f"expected a table of {what}s, not {table!r}")
     names = [one_of(name, known, what) for name in table]
