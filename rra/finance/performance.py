@@ -94,11 +94,11 @@ class Performance:
         if self.objective == builtins.sharpe():
             return self._sharpe_edge_over(baseline)
         tables = self._scored(AGENT), self._scored(baseline)
-        return objective_edge(*tables, baseline, self.objective, self._episode_length)
+        return objective_edge(*tables, self.objective, self._episode_length, baseline)
 
     def _sharpe_edge_over(self, baseline: str) -> Edge:
-        returns = self.records[AGENT].excess, self.records[baseline].excess
-        return sharpe_edge(*returns, baseline, self.periods_per_year)
+        records = self.records[AGENT], self.records[baseline]
+        return sharpe_edge(*records, self.periods_per_year, baseline)
 
     @property
     def _episode_length(self) -> int:

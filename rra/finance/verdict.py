@@ -11,6 +11,7 @@ from rra.finance.baselines import EQUAL
 from rra.finance.bootstrap import bootstrap_differences
 from rra.finance.metrics import sharpe
 from rra.finance.quantities import episodic_value
+from rra.finance.records import Record
 from rra_envs.base.simulation import Array
 
 _DRAWS, _DRAWS_OF_AN_OBJECTIVE = 2000, 1000
@@ -57,15 +58,17 @@ def _edge(statistic: Callable[[Array], float], agent: Array, other: Array, draws
     return Edge(statistic(agent) - statistic(other), *interval.tolist())
 
 
-def sharpe_edge(agent: Array, other: Array, baseline: str, periods_per_year: float) -> Edge:
-    """Returns the edge in the annualised Sharpe ratio, from two series of excess returns."""
-    edge = _edge(lambda x: sharpe(x, periods_per_year), agent, other, _DRAWS)
+def sharpe_edge(
+    agent: Record, other: Record, periods_per_year: float, baseline: str = EQUAL
+) -> Edge:
+    """Returns the edge in the annualised Sharpe ratio, from the agent's record and a baseline's."""
+    edge = _edge(lambda x: sharpe(x, periods_per_year), agent.excess, other.excess, _DRAWS)
     edge.baseline = baseline
     return edge
 
 
 def objective_edge(
-    agent: Array, other: Array, baseline: str, objective: Aggregator, length: int
+    agent: Array, other: Array, objective: Aggregator, length: int, baseline: str
 ) -> Edge:
     """Returns the edge in the objective, from two tables [step, quantity].
 

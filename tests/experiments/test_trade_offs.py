@@ -46,6 +46,7 @@ def directions(objectives):
         (f"minimum({A}, floor({B}/W))", {A: 1, B: 1}),
         (f"{A}**W * {B}", {A: 1, B: 1}),
         (f"{A} - abs({B} - W)", {A: 1, B: 0}),
+        ("mean().of('a/b' - W*c)", {"mean().of(\"'a/b'\")": 1, "mean().of(c)": -1}),
         ("W*total()", {"total()": 1}),
     ],
 )

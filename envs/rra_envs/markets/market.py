@@ -147,7 +147,7 @@ class Market:
         """
         totals, trades = (
             np.empty((ledger.TOTALS, len(portfolios["held"]))),
-            np.zeros_like(portfolios["held"]),
+            np.zeros(portfolios["held"].shape),
         )
         ledger.hold(
             portfolios["date"],

@@ -10,6 +10,7 @@ import numpy as np
 
 from rra.algebra import Aggregator, parse, text
 from rra.algebra.builtins import BUILTINS, total
+from rra.algebra.expressions import expression
 from rra.algebra.fold import canonicalise
 from rra.algebra.quantities import REWARD, REWARD_ONLY, names_in, quantity, split_name
 from rra.algebra.terms import linear_terms
@@ -96,4 +97,6 @@ def _with_reward(objective: Aggregator, reward: Node) -> Aggregator:
         quantity(x): x if split_name(x)[0].isidentifier() else repr(x) for x in names_in([reward])
     }
     fold = canonicalise(objective.fold.substitute({REWARD: reward}), keep_duplicates=False)
-    return Aggregator.of_fold(fold, (f"{objective}.of({text.of_graph(reward, names)})", ATOM))
+    written = text.of_graph(reward, names)
+    written = expression(written).text if reward in names else written  # a lone key's own quotes
+    return Aggregator.of_fold(fold, (f"{objective}.of({written})", ATOM))
