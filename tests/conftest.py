@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 
 import numpy as np
@@ -10,6 +11,7 @@ from rra_kernels.gpu.backend import Gpu
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 torch.set_num_threads(1)  # the test processes share the cores
+multiprocessing.set_forkserver_preload(["rra.agents"])  # or each process would import torch
 
 
 class Backend:

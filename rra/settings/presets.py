@@ -58,3 +58,11 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("PPO", "HalfCheetah-v5"): _JOINTED,
     ("PPO", "Ant-v5"): _JOINTED,
 }
+# With the bad actions ruled out, the first way that works would soon be the only one tried.
+_UNDER_MASKS: dict[str, dict[str, Any]] = {"PPO": {"ent_coef": [0.1, 0.0]}}
+
+
+def preset_for(learner: str, environment: str | None, has_masks: bool) -> dict[str, Any]:
+    """Returns the settings that go over the learner's defaults."""
+    masked = _UNDER_MASKS.get(learner, {}) if has_masks else {}
+    return masked | PRESETS.get((learner, str(environment)), {})

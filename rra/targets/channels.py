@@ -122,7 +122,7 @@ class Channels:
 
         Only that side's gains count, and a network would struggle to find so sharp an edge.
         """
-        for node in ordered([value], statistics.__contains__):
+        for node in ordered([value], statistics.__contains__) if len(self.inputs) > 1 else ():
             if node.op in ("minimum", "maximum") and node not in statistics:
                 left, right = (names_in([each]) for each in node.args)
                 if left and right and left != right:

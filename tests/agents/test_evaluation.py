@@ -11,7 +11,10 @@ from tests.definitions import cases
 
 def episodes(seed, count=30):
     random = np.random.default_rng(seed)
-    return [Episode(random.normal(0.3, 1, random.integers(2, 20)), True) for _ in range(count)]
+    return [
+        Episode({"reward": random.normal(0.3, 1, random.integers(2, 20))}, True)
+        for _ in range(count)
+    ]
 
 
 def test_a_per_episode_objective():

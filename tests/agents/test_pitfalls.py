@@ -199,7 +199,7 @@ def test_neighbouring_seeds_share_no_environment_stream(name):
     for seed in (0, 1):
         make = lambda: Recording([0.0] * 9, actions_for(name))  # noqa: E731
         quick(name, make, "max()", seed=seed, n_envs=4, time_limit=9).learn(4).evaluate(4)
-    assert len(set(seeds) - {None}) == 16
+    assert len(set(seeds) - {None, 0}) == 16  # 0 is for a spare copy, to look for masks
 
 
 @pytest.mark.parametrize("name", DEEP)

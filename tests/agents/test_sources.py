@@ -9,6 +9,7 @@ from gymnasium.spaces import Discrete
 
 import rra
 from rra.agents.acting import evaluation
+from rra.agents.sampling.quantities import QuantityReader
 from rra.agents.sampling.vec_envs import GymnasiumVecEnv
 from rra_envs.markets.regime_market import RegimeMarket
 from tests.agents.toys import Script, quick, same_weights
@@ -27,7 +28,10 @@ def test_an_id_an_instance_and_a_factory_are_alike(name, arguments):
     agents = [
         rra.PPO(env, "sharpe()").learn(256) for env in (make, make(), *[name] * (not arguments))
     ]
-    assert all(isinstance(agent.env_source.training_envs(4), GymnasiumVecEnv) for agent in agents)
+    assert all(
+        isinstance(agent.env_source.training_envs(4, QuantityReader(())), GymnasiumVecEnv)
+        for agent in agents
+    )
     assert all(same_weights(agents[0], agent) for agent in agents)
     assert agents[0].settings.gae_lambda == (0.9 if name == "CartPole-v1" else 0)
 
@@ -109,4 +113,4 @@ def test_the_extras(module, name, tmp_path):
 def test_no_time_limit_is_added():
     source = rra.PPO(gymnasium.make("CartPole-v1", max_episode_steps=-1), "total()").env_source
     assert source.time_limit is None
-    assert not isinstance(source.training_envs(4), GymnasiumVecEnv)
+    assert not isinstance(source.training_envs(4, QuantityReader(())), GymnasiumVecEnv)

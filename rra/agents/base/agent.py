@@ -37,7 +37,7 @@ from rra.algebra import Aggregator, as_objective
 from rra.alignment import Diagnosis, diagnose
 from rra.settings.base import Settings
 from rra.settings.checks import whole_number
-from rra.settings.presets import PRESETS
+from rra.settings.presets import preset_for
 from rra.storage.nesting import Nest, take_apart
 from rra.targets.features import Features
 from rra.targets.methods import Method, choose_method
@@ -110,11 +110,14 @@ class Agent[S: Settings](ABC):
         self.seed = whole_number("seed", seed, 0)
         self.objective = as_objective(objective)
         evaluation.require_estimable(self.objective)
-        limit = self.Settings.of(settings, type(self).__name__).time_limit
-        self.env_source = source = env if isinstance(env, EnvSource) else source_of(env, limit)
-        self._settings = ScheduledSettings(self._over_preset(settings), self.device)
-        if source is not env and self.settings.use_action_masks and source.gives_masks():
+        given = self.Settings.of(settings, type(self).__name__)
+        source = env if isinstance(env, EnvSource) else source_of(env, given.time_limit)
+        if source is not env and given.use_action_masks and source.gives_masks():
             source.use_action_masks()
+        self.env_source = source
+        self._settings = ScheduledSettings(
+            self._over_preset(settings, given.use_preset), self.device
+        )
         self.method = choose_method(method, self.objective, source.time_limit)
         if self.method.needs_time_limit and source is not env:
             source.time_limit = probing.undeclared_limit(source)
@@ -127,7 +130,7 @@ class Agent[S: Settings](ABC):
         self._diagnostics, self._saves = Diagnostics(self.device), set()
         self._set_up()
 
-    def _over_preset(self, given: dict[str, Any]) -> Any:
+    def _over_preset(self, given: dict[str, Any], use_preset: bool) -> Any:
         """Returns the settings: those given, over the environment's preset, over the defaults."""
         size = self.env_source.fixed_size
         if size and given.setdefault("n_envs", size) != size:
@@ -135,8 +138,12 @@ class Agent[S: Settings](ABC):
                 f"n_envs must be {size}, not {given['n_envs']}: that is how many environments were "
                 "given, and they cannot be copied. Pass a function that makes one"
             )
-        uses_preset = self.Settings.of(given, type(self).__name__).use_preset
-        preset = PRESETS.get((self.algorithm(), str(self.env_source.id)), {}) if uses_preset else {}
+        source = self.env_source
+        preset = (
+            preset_for(self.algorithm(), source.id, bool(source.action_mask.counts))
+            if use_preset
+            else {}
+        )
         preset = {k: x for k, x in preset.items() if k not in self.Settings.set_by_subclass()}
         return self.Settings.of(preset | given, type(self).__name__)
 

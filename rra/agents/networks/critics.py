@@ -31,7 +31,8 @@ class Critic(nn.Module):
         """`shape` is that of one state's values, and ends in K."""
         super().__init__()
         self._shape, self._adapts, n_values = shape, architecture.normalize_targets, shape[-1]
-        self._needs_scale = self._adapts  # until then its values are 0, with no gradient
+        # Until then its values are 0, with no gradient. A new attribute value would recompile.
+        self._scale_is_set = [not self._adapts]
         outputs = torch.Size(shape).numel()
         self.twins = nn.ModuleList(Network(architecture, inputs, outputs) for _ in range(1 + twins))
         self.register_buffer("shift", torch.zeros(n_values))
@@ -41,7 +42,7 @@ class Critic(nn.Module):
         self.register_buffer("seen", torch.zeros(n_values, dtype=torch.float64))
 
     def _values(self, inputs: Tensor, first_only: bool = False) -> Tensor:
-        if self._needs_scale and torch.is_grad_enabled() and in_captured_method():
+        if not self._scale_is_set[0] and torch.is_grad_enabled() and in_captured_method():
             raise ValueError("call the critic's update_scale(targets) before a loss on its values")
         if first_only or len(self.twins) == 1:
             outputs = self.twins[0](inputs)
@@ -59,7 +60,6 @@ class Critic(nn.Module):
         """Follows the scale of `targets` [N, K], in this critic and its target networks alike."""
         if not self._adapts:
             return
-        self._needs_scale = False
         known = targets.isfinite()
         targets, count = torch.where(known, targets, 0).double(), known.sum(dim=0)
         self.seen.add_(count).clamp_(max=max(_REMEMBERED_TARGETS, len(targets)))
@@ -72,6 +72,7 @@ class Critic(nn.Module):
         new = torch.where(moved, mean.float(), self.shift), torch.where(moved, scale, self.scale)
         for critic in (*target_networks, self):
             critic._rescale(*new)
+            critic._scale_is_set[0] = True
 
     def _rescale(self, shift: Tensor, scale: Tensor) -> None:
         both_known = (self.scale > 0) & (scale > 0)
