@@ -1,5 +1,7 @@
 """A reach-avoid task, and the starts from which value iteration can succeed at it."""
 
+from functools import cache
+
 import gymnasium
 import numpy as np
 from scipy.ndimage import map_coordinates
@@ -57,3 +59,9 @@ def optimal_values(starts, cells=241):
     for _ in range(STEPS - 1):
         values = backup(grid, values)
     return backup(starts, values)
+
+
+@cache
+def feasible_starts():
+    starts = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
+    return starts[optimal_values(starts) > 0]

@@ -117,18 +117,12 @@ def treasure(run, seeds):
     )
 
 
-@functools.cache
-def feasible_starts():
-    starts = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
-    return starts[boat.optimal_values(starts) > 0]
-
-
 def boating(learner, steps, seed):
     """The share of the feasible starts from which the agent reaches the goal safely."""
     objective, env = rra.agg.reach_avoid("goal", "safe"), boat.Boat()
     agent = getattr(rra, learner)(boat.Boat, objective, seed=seed, time_limit=boat.STEPS)
     policy, successes = agent.learn(steps).policy(), []
-    for start in feasible_starts():
+    for start in boat.feasible_starts():
         (observation, info), reward = env.reset(options={"start": start}), None
         for _ in range(boat.STEPS):
             observation, reward, ended, _, info = env.step(policy(observation, reward, info))

@@ -106,7 +106,8 @@ class EpsilonGreedy:
 
     def exploration_rate(self, steps: int, total: int) -> float:
         """Returns the share of random actions after `steps` of a `total`."""
-        fallen = min(steps / max(self.exploration_fraction * total, 1), 1)
+        if (fallen := steps / max(self.exploration_fraction * total, 1)) >= 1:
+            return self.exploration_final_eps
         return self.exploration_initial_eps + fallen * (
             self.exploration_final_eps - self.exploration_initial_eps
         )

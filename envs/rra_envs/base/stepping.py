@@ -15,7 +15,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -81,6 +81,11 @@ def step(
     return seen, read(observation, reward, action, info), terminated, truncated
 
 
+@cache
+def _no_flags(count: int) -> tuple[Array, Array]:
+    return np.zeros(count, bool), np.zeros(count, bool)
+
+
 def step_each(
     envs: Sequence[Any],
     actions: Array,
@@ -97,8 +102,9 @@ def step_each(
     steps = [step(env, actions[index], read, look) for index, env in enumerate(envs)]
     seen, quantities, terminated, truncated = zip(*steps, strict=True)
     observations = final_observations = encode(seen)
-    flags = np.array(terminated, bool), np.array(truncated, bool)
-    if resets and (any(terminated) or any(truncated)):
+    has_ended = True in terminated or True in truncated
+    flags = (np.array(terminated), np.array(truncated)) if has_ended else _no_flags(len(envs))
+    if resets and has_ended:
         ended = (flags[0] | flags[1]).nonzero()[0]
         observations = final_observations.copy()
         observations[ended] = encode([reset(envs[index], None, look) for index in ended.tolist()])

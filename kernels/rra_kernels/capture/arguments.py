@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ARRAYS = np.ndarray, Tensor
+_ARRAYS = np.ndarray, np.generic, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,10 @@ class TensorBatch:
 
 def signature(argument: Any) -> Hashable:
     """Returns what a recording assumes of an argument: another signature needs a new recording."""
-    if isinstance(argument, TensorBatch):
-        return argument if argument.is_persistent else (type(argument), *map(signature, argument))
     if isinstance(argument, _ARRAYS):
         return argument.shape, argument.dtype
+    if isinstance(argument, TensorBatch):
+        return argument if argument.is_persistent else (type(argument), *map(signature, argument))
     return type(argument)  # type: ignore[return-value]
 
 

@@ -31,6 +31,8 @@ class Buffers:
         self.storages: list[UntypedStorage] = []
         self.temporary: set[int] = set()
         """The buffers that only loops touch, which may be moved or optimised away."""
+        self.immovable: set[int] = set()
+        """The buffers that no one else holds as a tensor, so that their addresses never change."""
         self._intermediate: set[int] = set()
         self._numbers: dict[int, int] = {}
 
@@ -52,6 +54,9 @@ class Buffers:
 
     def is_intermediate(self, tensor: Tensor) -> bool:
         return self.number(tensor) in self._intermediate
+
+    def note_immovable(self, tensors: Iterable[Tensor]) -> None:
+        self.immovable.update(map(self.number, tensors))
 
     def pin(self, tensors: Iterable[Tensor]) -> None:
         """Keeps the tensors where they are, since something other than a loop uses them."""

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,14 +64,17 @@ def captured(method: Callable[..., Any]) -> Callable[..., Any]:
     plain torch if its object's `compiled` is False, if it reads a value, or if compiling fails.
     """
 
+    describe: Callable[[Any], Hashable] = attrgetter("shape", "dtype")  # quicker than `signature`
+
     @wraps(method)
     def replay(self: Any, *arguments: Any) -> Any:
+        nonlocal describe
         if current.owner is self:
             return method(self, *arguments)
-        key = (
-            method,
-            *[(x.shape, x.dtype) if type(x) is np.ndarray else signature(x) for x in arguments],
-        )
+        try:
+            key = method, *map(describe, arguments)
+        except AttributeError:  # not all are arrays
+            key = method, *map(describe := signature, arguments)
         try:
             recording = self._recordings[key]
         except (AttributeError, KeyError):
@@ -165,6 +168,7 @@ def _compiled(run: Run, arguments: Sequence[Any], device: torch.device) -> _Prog
     results = recorder.record(run, [x.value for x in inputs])
     if isinstance(results, TensorBatch):
         recorder.buffers.pin(results.persistent())
+    recorder.buffers.note_immovable(x.value for x in inputs if isinstance(x.value, Tensor))
     quickest = [  # NumPy copies a small array in a fifth of torch's time
         held if isinstance(given, Tensor | TensorBatch) else held.value.numpy()
         for held, given in zip(inputs, arguments, strict=True)

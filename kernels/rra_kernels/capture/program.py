@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from rra_kernels.capture import fusion
+from rra_kernels.capture.builder import Buffers
 from rra_kernels.capture.codegen import LoopNest
 from rra_kernels.capture.loops import ITEM_SIZES, Loop
 from rra_kernels.capture.recorder import Recorder
@@ -71,10 +72,16 @@ def _assembly(loops: Sequence[Loop], places: dict[int, Place], parallel: bool, s
 class _Native:
     """A compiled run of loops, whose results do not depend on the number of threads."""
 
-    def __init__(self, loops: list[Loop], arena: Any, offsets: dict[int, int], storages: Any):
+    def __init__(self, loops: list[Loop], arena: Any, offsets: dict[int, int], buffers: Buffers):
         touched = (x.label.buffer for loop in loops for x in (*loop.loads, *loop.stores))
         outer = [x for x in dict.fromkeys(touched) if x not in offsets]
-        self._storages = [arena, *(storages[x] for x in outer)]
+        outer.sort(key=lambda x: x not in buffers.immovable)
+        self._storages = [arena, *(buffers.storages[x] for x in outer)]
+        count = 1 + len(buffers.immovable.intersection(outer))
+        self._addresses, self._movable = (
+            [x.data_ptr() for x in self._storages[:count]],
+            self._storages[count:],
+        )
         self._places = {x: (_FIRST_BUFFER, offset) for x, offset in offsets.items()}
         self._places |= {x: (_FIRST_BUFFER + index, 0) for index, x in enumerate(outer, 1)}
         self._pack = struct.Struct(f"{_FIRST_BUFFER + len(self._storages)}Q").pack
@@ -102,7 +109,7 @@ class _Native:
 
     def __call__(self) -> None:
         # Asked each time, since `share_memory_` moves a tensor.
-        addresses = map(torch.UntypedStorage.data_ptr, self._storages)
+        addresses = *self._addresses, *map(torch.UntypedStorage.data_ptr, self._movable)
         if self._large and (openmp := self._openmp()):
             kernel = self._kernels.get(True) or self._compile(True)
             threads.run_on(torch.get_num_threads(), kernel, self._pack(*openmp, *addresses))
@@ -121,5 +128,5 @@ def program_of(recorder: Recorder) -> list[Callable[[], Any]]:
     program: list[Any] = []
     for are_loops, run in groupby(steps, lambda step: isinstance(step, Loop)):
         members: list[Any] = list(run)
-        program += [_Native(members, arena, offsets, storages)] if are_loops else members
+        program += [_Native(members, arena, offsets, recorder.buffers)] if are_loops else members
     return program

@@ -47,7 +47,8 @@ def tensor_view(array: NDArray[Any]) -> Tensor:
     if not current.recorder:
         return torch.from_numpy(array)
     with current.recorder.paused():
-        return torch.from_numpy(array)
+        current.recorder.buffers.note_immovable([view := torch.from_numpy(array)])
+        return view
 
 
 def replayed(kernel: Callable[[Any], None], buffers: Sequence[Any]) -> None:

@@ -85,8 +85,10 @@ class Collector:
         self._log.add(step.quantities)
         if (status := status.item()) == _FAULTY:
             self._raise_for(step, signals, features)
-        self.just_finished = self._log.finish(self._names, *step[-3:]) if status == _ENDED else []
-        self.finished += self.just_finished
+        self.just_finished = []
+        if status == _ENDED:
+            self.just_finished = self._log.finish(self._names, *step[-3:])
+            self.finished += self.just_finished
         self.steps += self.size
         return Transition(
             states, actions, signals, reached, step.terminated, step.truncated, step.valid

@@ -57,7 +57,11 @@ class QuantityReader:
         """Returns a vector environment's quantities [B, Q], which are 0 outside the `rows` [B]."""
         rewards = np.array(rewards, float).reshape(len(rows), -1)
         if not self.fields and not self._seeks_extras and rewards.shape[1] == 1:
-            return rewards if rows.all() else np.where(rows[:, None], rewards, 0)
+            return (
+                rewards
+                if np.count_nonzero(rows) == len(rows)
+                else np.where(rows[:, None], rewards, 0)
+            )
         if isinstance(observations, tuple):
             observations = list(zip(*observations, strict=True))
         given = {"reward": rewards, "observation": observations, "action": actions}

@@ -110,7 +110,8 @@ class ObservationEncoder:
     def of_list(self, singles: Sequence[Any]) -> Array:
         """Returns N single observations as [N, size]."""
         if self._plain_shape:
-            return self.of_batch(singles)
+            values = np.array(singles, np.float32)
+            return values if values.shape[1:] == self._plain_shape else self._join([singles])
         return self._join([[reduce(getitem, part.path, x) for x in singles] for part in self.parts])
 
     def _join(self, batches: list[Any]) -> Array:
@@ -163,7 +164,7 @@ class ActionSpec:
         self._low, self._high = np.array([part.low]), np.array([part.high])  # quicker as [1, size]
         self._bounded = bool(np.abs([self._low, self._high]).max() < _AS_GOOD_AS_INFINITE)
         self._dtype, self._shape = np.dtype(part.dtype), (-1, *part.shape)
-        self._first = self._low.astype(np.int64) if self.discrete else None
+        self._is_shifted = any(part.low)
         self._is_whole = "float" not in part.dtype
         self.scale = scale or [_scale(*x) for x in zip(part.low, part.high, strict=True)]
         """For each entry, the action that 0 stands for, and how far from it 1 is."""
@@ -192,7 +193,9 @@ class ActionSpec:
     def for_environment(self, actions: Array) -> Array:
         """Returns a learner's actions [N, size] in the space's own units, shape and type."""
         if self.discrete:
-            values = actions + self._first
+            if not self._is_shifted:  # quicker than adding zeros
+                return actions.astype(self._dtype).reshape(self._shape)
+            values = actions + self._low.astype(np.int64)
         else:
             values = np.minimum(
                 np.maximum(self._centre + self._radius * actions.astype(float), self._low),
