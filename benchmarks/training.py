@@ -7,8 +7,10 @@ from importing it to the end of a first short call, less that call's steps at th
 import argparse
 import json
 import os
+import statistics
 import tempfile
 import time
+import timeit
 
 import peers
 
@@ -39,6 +41,7 @@ CASES = [  # with the steps of the first call, a whole number of rounds
     ("PPO", "rra/Wind-v0", 16, PPO_16, 4096),
 ]
 OBJECTIVES = ["dsum(0.99)", "sharpe()", "dmax(0.99)", "dsum(0.99) - variance()"]
+OBJECTIVES += ["total() - max().of(observation[0])"]
 PRODUCTS = {"TD3": 3 + 2 * 3 + (3 + 2) / 2, "SAC": 3 + 2 * 3 + 3 + 2 * 2}
 """Products of [256, 256] by [256, 256] in an update: targets, critics, actor."""
 
@@ -122,15 +125,37 @@ def beside_peers(cases, device):
     print("\nShare of the matrix-product limit:", ", ".join(shares))
 
 
+def times_over_the_first(agents, steps, seconds=3):
+    """Each other agent's median time over the first's. Short turns give all the same noise."""
+    turns, deadline = [], None
+    while len(turns) < 6 or time.perf_counter() < deadline:
+        turns.append([timeit.timeit(lambda x=x: x.learn(steps), number=1) for x in agents])
+        deadline = deadline or time.perf_counter() + seconds  # after the turn that compiles
+    return [
+        f"{statistics.median(x[k] / x[0] for x in turns[1:]):.2f}" for k in range(1, len(agents))
+    ]
+
+
+def turn(case):
+    """The steps of one turn: whole rounds, and a few hundredths of a second if that can be."""
+    learner, _, n_envs, settings, steps = CASES[case]
+    return (
+        n_envs * settings["n_steps"]
+        if learner == "PPO"
+        else steps // (25 if learner in PRODUCTS else 5)
+    )
+
+
 def by_objective(cases, device):
     from timing import header, row
 
     header("Time a step, over dsum's", "learner", "environment", "n_envs", *OBJECTIVES[1:])
-    for *arguments, steps in (CASES[case] for case in cases):
-        agents = [peers.ours(*arguments, text, device=device, warm_up=0) for text in OBJECTIVES]
-        turns = [[rate(x.learn(steps).learn, steps, 0.1) for x in agents] for _ in range(2)]
-        plain, *others = map(max, *turns)
-        row(*arguments[:3], *(f"{plain / each:.2f}" for each in others))
+    for case in cases:
+        *arguments, steps = CASES[case]
+        agents = [
+            peers.ours(*arguments, x, device=device, warm_up=0).learn(steps) for x in OBJECTIVES
+        ]
+        row(*arguments[:3], *times_over_the_first(agents, turn(case)))
 
 
 def diagnostics_cost(cases, device):
@@ -139,13 +164,11 @@ def diagnostics_cost(cases, device):
     header(
         "Time a step, over that with no diagnostics", "learner", "environment", "n_envs", "ratio"
     )
-    for *arguments, steps in (CASES[case] for case in cases):
-        agents = [
-            make(*arguments, device=device) for make in (peers.ours, peers.without_diagnostics)
-        ]
-        turns = [[rate(x.learn(steps).learn, steps, 0.05) for x in agents] for _ in range(5)]
-        logging, silent = map(max, *turns)
-        row(*arguments[:3], f"{silent / logging:.3f}")
+    for case in cases:
+        *arguments, steps = CASES[case]
+        makers = peers.without_diagnostics, peers.ours
+        agents = [make(*arguments, device=device).learn(steps) for make in makers]
+        row(*arguments[:3], *times_over_the_first(agents, turn(case)))
 
 
 if __name__ == "__main__":

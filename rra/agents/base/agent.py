@@ -244,7 +244,6 @@ class Agent[S: Settings](ABC):
         while left := self.steps_left:
             self.progress_remaining = left / (self.total_steps - self._first_step)
             self._settings.update(self.progress_remaining)
-            self._diagnostics.start_round()
             try:
                 self._run_round(collector, -(-left // collector.size))
             except Diverged as error:
@@ -257,6 +256,8 @@ class Agent[S: Settings](ABC):
         self._collector = collector
 
     def _run_round(self, collector: Collector, max_steps: int) -> None:
+        if self._diagnostics.has_tensors:
+            self._diagnostics.start_round()
         self._round(collector, max_steps)
 
     def _step(self, collector: Collector, actions: Array) -> Transition:

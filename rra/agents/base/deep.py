@@ -128,7 +128,7 @@ class DeepAgent[S: DeepSettings](Agent[S]):
         masked = [Scaling.NONE] * self.action_mask.size
         self.normalizer = Normalizer([*observed, *masked, *self.method.scalings], self.device)
         self.method.to(self.device)
-        self.method.tracker.compiled = self._diagnostics.compiled = self._guard.asked is not False
+        self.method.tracker.compiled = self._guard.asked is not False
         tensor = partial(torch.tensor, dtype=torch.float32, device=self.device)
         self._learning_rate = tensor(float(settings.learning_rate))
         self._action_bounds = tensor(self.env_source.actions.bounds)
@@ -201,15 +201,21 @@ class DeepAgent[S: DeepSettings](Agent[S]):
         anneals = self.settings.anneal and "learning_rate" not in self._settings.schedules
         factor = max(self.progress_remaining, _LOWEST_ANNEALING) if anneals else 1.0
         rate = self._settings.value("learning_rate") * factor
-        self._learning_rate.fill_(rate)
-        self._diagnostics.log("learning_rate", rate)
         if self._guard.has_own_methods:
             self._notice_changes()
+        self._start_round(np.float32(rate))
+        self._diagnostics.log("learning_rate", rate)
         if self._guard.has_own_methods or self._has_own_layers:  # which may draw from torch
             with seeded(hash((self.seed, self.steps)), self.device):
                 self._round(collector, max_steps)
         else:
             self._round(collector, max_steps)
+
+    @captured
+    def _start_round(self, learning_rate: Tensor) -> None:
+        """Compiled, since one call into torch would take 4% of a small learner's round."""
+        self._learning_rate.copy_(learning_rate)
+        self._diagnostics.start_round()
 
     def _run_updates(self, updates: Callable[..., None], *arguments: Any) -> None:
         """Calls the function in training mode, and raises `Diverged` if a step was not finite."""

@@ -7,8 +7,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rra_kernels.capture import captured
-
 MAX_DIAGNOSTICS = 256
 
 
@@ -16,7 +14,6 @@ class Diagnostics:
     """Holds a tensor's mean over the latest round that logged it, and a number's last value."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.compiled = device, True
         self._columns: dict[str, int] = {}
         self._table = torch.zeros(3, MAX_DIAGNOSTICS, dtype=torch.float32, device=device)
         """The sums and counts of this round, and the means of earlier ones."""
@@ -43,12 +40,11 @@ class Diagnostics:
         totals, counts, earlier = self._table
         return torch.where(counts > 0, totals / counts, earlier)
 
-    def start_round(self) -> None:
-        if self._columns:
-            self._reset_sums()
+    @property
+    def has_tensors(self) -> bool:
+        return bool(self._columns)
 
-    @captured
-    def _reset_sums(self) -> None:
+    def start_round(self) -> None:
         self._table[2] = self._means()
         self._table[:2].zero_()
 
