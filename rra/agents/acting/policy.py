@@ -65,47 +65,41 @@ class Policy:
             info: As the environment gave it, if it holds an action mask or a running quantity.
             first: In a batch, True for each observation that begins an episode.
         """
-        source, quantities = self._agent.env_source, None
         if info is not None and not isinstance(info, Mapping | list):
             raise TypeError(f"info must be a dict, not {info!r}. Give `first` by its name")
-        if is_single := (flat := source.observations.of_single(observation)) is not None:
-            count = 1
-        else:
-            count = len(flat := source.observations.of_batch(observation))
-        assert flat is not None
+        source, quantities = self._agent.env_source, None
+        if (flat := source.observations.of_single(observation)) is None:
+            return self._act_on_batch(observation, reward, info, first)
         if reward is not None:
-            self._require_episodes(count, 1 if is_single else np.shape(reward)[:1])
-            if is_single:
-                quantities = np.array(
-                    [self._reader.of_step(observation, reward, self._actions[0], info)]
-                )
-            else:
-                going_on = ~np.broadcast_to(np.asarray(first, bool), count)
-                quantities = self._reader.of_batch(
-                    observation, reward, self._actions, info, going_on
-                )
-        if (mask := source.action_mask).counts:
-            given = (
-                [given_mask(None, observation, info)]
-                if is_single
-                else given_masks(None, observation, info, count)
-            )
-            # A vector environment shows an episode's last state, and ignores the action there.
-            flat = np.hstack(
-                [flat, mask.encode(given, [not is_single and x is not None for x in given])]
-            )
-        actions = self.act(flat, quantities, first)
-        return actions[0] if is_single else actions
+            self._require_episodes(1, 1)
+            row = self._reader.of_step(observation, reward, self._actions[0], info)
+            quantities = np.array([row])
+        if source.action_mask.counts:
+            mask = source.action_mask.encode([given_mask(None, observation, info)], [False])
+            flat = np.hstack([flat, mask])
+        return self.act(flat, quantities, first)[0]
 
-    def _require_episodes(self, observations: int, rewards: Any) -> None:
+    def _act_on_batch(self, observations: Any, rewards: Any, info: Any, first: ArrayLike) -> Array:
+        source, quantities = self._agent.env_source, None
+        count = len(flat := source.observations.of_batch(observations))
+        if rewards is not None:
+            self._require_episodes(count, len(np.atleast_1d(rewards)))
+            going_on = ~np.broadcast_to(np.asarray(first, bool), count)
+            quantities = self._reader.of_batch(observations, rewards, self._actions, info, going_on)
+        if source.action_mask.counts:
+            masks = given_masks(None, observations, info, count)
+            # A mask may allow nothing in an episode's last state, where the action is ignored.
+            may_be_empty = [each is not None for each in masks]
+            flat = np.hstack([flat, source.action_mask.encode(masks, may_be_empty)])
+        return self.act(flat, quantities, first)
+
+    def _require_episodes(self, observations: int, rewards: int) -> None:
         if self._carried is None:
             raise ValueError("an episode's first call must have reward=None")
-        if observations != len(self._carried) or rewards not in (observations, (observations,)):
-            if observations == len(self._carried) == 1 and rewards == ():
-                return
+        if not observations == rewards == len(self._carried):
             raise ValueError(
                 f"a reward must be one number for each of the {len(self._carried)} episodes under "
-                f"way, not {np.prod(rewards, dtype=int)} beside {observations} observation(s)"
+                f"way, not {rewards} beside {observations} observation(s)"
             )
 
     def act(self, observations: Array, quantities: Array | None, first: ArrayLike = False) -> Array:

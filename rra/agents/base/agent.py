@@ -5,7 +5,6 @@ import dataclasses
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from inspect import get_annotations, isfunction
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from rra.agents.acting import evaluation
 from rra.agents.acting.policy import Policy
 from rra.agents.base.callbacks import Callback, Progress, run_callbacks
 from rra.agents.base.diagnostics import Diagnostics
+from rra.agents.base.reserved_names import own_attributes, refusing_reserved_names
 from rra.agents.base.scheduled_settings import ScheduledSettings
 from rra.agents.networks.optimizers import Diverged
 from rra.agents.sampling.collector import Collector, TrainingError, Transition
@@ -42,20 +42,12 @@ from rra.storage.nesting import Nest, take_apart
 from rra.targets.features import Features
 from rra.targets.methods import Method, choose_method
 
-_REPLACEABLE = "normalizer", "architecture"  # by a subclass's `setup`
-
 
 class Snapshot(NamedTuple):
     """An agent as it is saved: a record that JSON can hold, and the tensors that it names."""
 
     record: dict[str, Any]
     tensors: dict[str, Tensor]
-
-
-def _reserved(learner: type) -> set[str]:
-    """Returns the names that the base classes declare. Any other attribute is the algorithm's."""
-    bases = (x for x in learner.__mro__ if x.__module__.startswith(__package__))
-    return {name for each in bases for name in (*get_annotations(each), *vars(each))}
 
 
 class Agent[S: Settings](ABC):
@@ -148,13 +140,8 @@ class Agent[S: Settings](ABC):
         return self.Settings.of(preset | given, type(self).__name__)
 
     def _set_up(self) -> None:
-        before, reserved = dict(vars(self)), _reserved(type(self))
-        self.setup()
-        for name, value in vars(self).items():
-            is_replaced = before.get(name, value) is not value and name not in _REPLACEABLE
-            is_hiding = name not in before and hasattr(type(self), name)
-            if name in reserved and (is_replaced or (is_hiding and not isfunction(value))):
-                raise TypeError(f"an agent has its own {name!r}: give yours another name")
+        with refusing_reserved_names(self):
+            self.setup()
 
     @classmethod
     def algorithm(cls) -> str:
@@ -357,7 +344,7 @@ class Agent[S: Settings](ABC):
             "method": self.method.state_dict(),
             "wrappers": wrapper_state.serialize(self.env_source.wrapper_state()),
             "diagnostics": self._diagnostics.state_dict(),
-            "attributes": state_of_attributes(self._own_attributes(), self),
+            "attributes": state_of_attributes(own_attributes(self), self),
             "training": {"schedule": [self._first_step, self.total_steps], "collector": collector},
         }
 
@@ -372,10 +359,6 @@ class Agent[S: Settings](ABC):
         training: Nest = state.get("training", {"schedule": [self.steps] * 2, "collector": None})
         self._first_step, self.total_steps = training["schedule"]
         self._collector, self._collector_state = None, copy.deepcopy(training["collector"])
-
-    def _own_attributes(self) -> dict[str, Any]:
-        reserved = _reserved(type(self))
-        return {name: x for name, x in vars(self).items() if name not in reserved}
 
     def description(self) -> dict[str, Any]:
         """Returns what it takes to build this agent again, for JSON."""
