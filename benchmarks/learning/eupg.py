@@ -1,4 +1,4 @@
-"""morl-baselines' EUPG on fishwood, with its example's settings, scored exactly.
+"""morl-baselines' EUPG on fishwood, with its default settings, scored exactly.
 
 It needs `pip install --no-deps morl-baselines` and `pip install wandb pymoo setuptools`.
 """
@@ -12,7 +12,6 @@ import torch
 from quantities import expected_meals
 from trials import interval, results, table
 
-STEPS = 1_000_000
 INTERVAL = 20_000
 
 
@@ -21,14 +20,14 @@ def meals(catch, _=None):
     return torch.minimum(catch[..., 0], catch[..., 1] // 2)
 
 
-def eupg(seed):
+def eupg(steps, seed):
     """At each interval: the CPU seconds, and the values of its policy and its likeliest action."""
     import setuptools  # noqa: F401, for the distutils that morl-baselines imports
     from morl_baselines.single_policy.esr.eupg import EUPG
 
     torch.manual_seed(seed)
     (env := mo_gymnasium.make("fishwood-v0")).reset(seed=seed)
-    agent = EUPG(env, meals, np.ones(2), gamma=0.99, learning_rate=0.001, log=False, seed=seed)
+    agent = EUPG(env, meals, np.ones(2), log=False, seed=seed)
 
     @torch.no_grad()
     def chance(states, _):
@@ -36,7 +35,7 @@ def eupg(seed):
         return agent.net(states[:, :1], states[:, [2, 1]]).view(len(states), 2)[:, 0].numpy()
 
     rows, seconds = [], 0
-    for _ in range(STEPS // INTERVAL):
+    for _ in range(steps // INTERVAL):
         start = time.process_time()
         agent.train(INTERVAL)
         seconds += time.process_time() - start
@@ -47,14 +46,15 @@ def eupg(seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", nargs="*", type=float, default=[], help="that rra took")
+    parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--out", default="runs/quantities")
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
-    found = np.array(results(eupg, [(x,) for x in range(5)], given.out, given.workers))
+    found = np.array(results(eupg, [(given.steps, x) for x in range(5)], given.out, given.workers))
     seconds = np.median(found[..., 0], axis=0)
     places = {*np.searchsorted(seconds, given.seconds), 200_000 // INTERVAL - 1, len(seconds) - 1}
     rows = [
         [f"{(x + 1) * INTERVAL:,}", f"{seconds[x]:.0f}", *map(interval, found[:, x, 1:].T)]
-        for x in sorted(places)
+        for x in sorted(x for x in places if x < len(seconds))
     ]
     table(["steps", "seconds", "meals", "with its likeliest action"], *rows)
