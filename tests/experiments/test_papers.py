@@ -80,5 +80,6 @@ def test_figure_4_has_the_theorems_terminal_values():
 
 
 @pytest.mark.parametrize("path", sorted(BENCHMARKS.glob("learning/*.py")), ids=lambda x: x.stem)
-def test_a_script_finds_what_it_imports(path):
+def test_a_script_finds_what_it_imports(path, monkeypatch):
+    monkeypatch.syspath_prepend(path.parent)  # as Python does for a script
     assert runpy.run_path(str(path))["__doc__"]
