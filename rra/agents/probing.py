@@ -12,10 +12,18 @@ import numpy as np
 from rra.agents.acting.evaluation import LONGEST_EPISODE, Endless
 from rra.agents.sampling.episodes import Episode
 from rra.agents.sampling.quantities import QuantityReader
+from rra.agents.sampling.spaces import Array
+from rra.agents.sampling.vec_envs import VecEnv, VecStep
 from rra.agents.sources.source import EnvSource
 
 _LONGEST_LIMIT, _MOST_EPISODES, _ENOUGH_STEPS = 20_000, 50, 2000
 _MOST_SECONDS = 10
+
+
+def _random_step(
+    source: EnvSource, envs: VecEnv, states: Array, random: np.random.Generator
+) -> VecStep:
+    return envs.step(source.actions.for_environment(source.random_actions(states, random)))
 
 
 def _random_episodes(source: EnvSource, longest: int) -> Any:
@@ -27,7 +35,7 @@ def _random_episodes(source: EnvSource, longest: int) -> Any:
     with source.evaluation_envs(1, 0, QuantityReader(())) as envs:
         states, length = envs.reset(random), 0
         while time.monotonic() < deadline:
-            step = envs.step(source.actions.for_environment(source.random_actions(states, random)))
+            step = _random_step(source, envs, states, random)
             states, length = step.observations, length + int(step.valid[0])
             if step.valid[0] and (step.terminated[0] or step.truncated[0]):
                 yield length, bool(step.truncated[0])
@@ -84,4 +92,4 @@ def require_quantities(source: EnvSource, names: Iterable[str]) -> None:
     """Takes one random step, and refuses a name that it does not give as a number."""
     random = np.random.default_rng(0)
     with source.evaluation_envs(1, 0, QuantityReader(names)) as envs:
-        envs.step(source.actions.for_environment(source.random_actions(envs.reset(random), random)))
+        _random_step(source, envs, envs.reset(random), random)

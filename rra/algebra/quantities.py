@@ -46,6 +46,11 @@ def names_in(roots: Iterable[Node]) -> tuple[str, ...]:
     return tuple(sorted((node.label for node in leaves(roots, "quantity")), key=order))
 
 
+def with_reward_first(names: Iterable[str]) -> list[str]:
+    """Returns "reward" and then the other names, once each: the columns of a step's quantities."""
+    return list(dict.fromkeys(["reward", *names]))
+
+
 def column_names(count: int) -> list[str]:
     """Returns a kernel's names for its quantities. A user's own names never enter its source."""
     return [f"rewards{index or ''}" for index in range(count)]

@@ -41,7 +41,7 @@ class Product:
 
     def __init__(self, table: Table, objective: Aggregator, horizon: int | None) -> None:
         self.table, self._horizon = table, horizon
-        self._names = objective.inputs if objective.fold.reads else ()
+        self._names = objective.fold.reads
         actions = np.arange(table.states * table.actions).repeat(np.diff(table.first))
         self._inputs = self.inputs(table.reward, table.next, actions % table.actions)
         channels = channels_of(objective, None)

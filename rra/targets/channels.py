@@ -154,8 +154,8 @@ class Channels:
             self._started(name, value, each.empty)
 
         carried = [before[variable] for variable in onward.fold.variables]
-        _, potential = appended(onward, carried, ["terminated"])
-        self._show_binding_sides(onward.fold.value(onward.fold.stepped(carried))[0], set(after))
+        running, potential = appended(onward, carried, ["terminated"])
+        self._show_binding_sides(onward.fold.value(running)[0], set(after))
         sums = [after[list(before).index(variable)] for variable in intensive.variables]
         (ratios,) = intensive.value(sums)
         if time_limit and sums:

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rra.algebra.quantities import with_reward_first
 from rra.targets.tracker import Tracker
 from rra_kernels.capture import captured, tensor_view
 
@@ -45,11 +46,8 @@ class Features:
         episode begins instead, and they are ignored.
         """
         tracker, never = self._tracker, torch.zeros_like(first)
-        names, zeros = (
-            list(dict.fromkeys(["reward", *self.needed])),
-            torch.zeros_like(quantities[:, 0]),
-        )
-        given = dict(zip(names, quantities.T, strict=True))
+        given = dict(zip(with_reward_first(self.needed), quantities.T, strict=True))
+        zeros = torch.zeros_like(given["reward"])
         inputs = [given.get(name, zeros) for name in tracker.inputs]
         elapsed, state, largest = carried.split_with_sizes(self._widths, 1)
         elapsed, unknown = elapsed + 1, torch.full_like(zeros, math.nan)

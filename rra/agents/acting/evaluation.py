@@ -13,6 +13,7 @@ from rra.agents.sampling.spaces import Array
 from rra.agents.sampling.vec_envs import SerialVecEnv, VecEnv
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import Fold
+from rra.algebra.quantities import with_reward_first
 from rra.algebra.terms import split
 from rra.targets.ragged import Ragged
 
@@ -83,9 +84,7 @@ def require_estimable(objective: Aggregator) -> None:
 def estimate(objective: Aggregator, episodes: Sequence[Episode]) -> Evaluation:
     """Returns the objective's value on the episodes, with its interval."""
     require_estimable(objective)
-    given = Ragged.of(
-        (x.quantities for x in episodes), list({"reward": 0} | dict.fromkeys(objective.inputs))
-    )
+    given = Ragged.of((x.quantities for x in episodes), with_reward_first(objective.inputs))
     found = given.statistics(objective, [each.terminated for each in episodes])
 
     def value_of(part: Fold, rows: Array) -> Array:

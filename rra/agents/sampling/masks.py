@@ -106,9 +106,7 @@ class ActionMask(NamedTuple):
         """Returns a uniformly random allowed action [N, 1], given draws [N, 1] from 0 to 1."""
         if not self.counts:
             return (uniform * n_actions).clamp(max=n_actions - 1).long()
-        actions, allowed = torch.arange(n_actions, device=states.device), self.allowed(states)
-        # A product stands in for a cumulative sum, which is not compiled.
-        ranks = allowed.float() @ (actions[:, None] <= actions).float()
+        ranks = self.allowed(states).float().cumsum(dim=1)
         wanted = (uniform * ranks[:, -1:]).clamp(max=ranks[:, -1:] - 1)
         return (ranks <= wanted).sum(dim=1, keepdim=True)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rra.agents.sampling.spaces import Array
-from rra.algebra.quantities import missing_quantity, split_name, vector_advice
+from rra.algebra.quantities import missing_quantity, split_name, vector_advice, with_reward_first
 from rra_envs.base.step_fields import read_fields
 
 MAX_EXTRA_PARTS = 64  # of a key that an evaluation keeps unasked
@@ -30,7 +30,7 @@ class QuantityReader:
 
     def __init__(self, needed: Iterable[str], with_extras: bool = False) -> None:
         self.needed = list(dict.fromkeys(needed))
-        self.names = list(dict.fromkeys(["reward", *self.needed]))
+        self.names = with_reward_first(self.needed)
         self.fields = list(map(split_name, self.names[1:]))
         self._is_scalar, self._seeks_extras = "reward" in self.needed, with_extras
 
