@@ -25,6 +25,12 @@ def moved(points, actions):
     return np.clip(points + CURRENT + SPEED * actions * [1, 0.5], -1.2, 1.2)
 
 
+def safe_starts(count, random):
+    """Uniform over the open water: a boat that starts on a rock has failed already."""
+    points = random.uniform(-1, 1, (2 * count + 20, 2))
+    return points[safety_margin(points) > 0][:count]
+
+
 class Boat(gymnasium.Env):
     """Drifts up a channel, past rocks. It has no reward: the margins are in its info."""
 
@@ -33,7 +39,7 @@ class Boat(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.point = options["start"] if options else self.np_random.uniform(-1, 1, 2)
+        self.point = options["start"] if options else safe_starts(1, self.np_random)[0]
         return self.point, {}
 
     def step(self, action):
@@ -63,5 +69,5 @@ def optimal_values(starts, cells=241):
 
 @cache
 def feasible_starts():
-    starts = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
+    starts = safe_starts(2000, np.random.default_rng(0))
     return starts[optimal_values(starts) > 0]

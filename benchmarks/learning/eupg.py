@@ -32,7 +32,7 @@ def eupg(steps, seed):
     @torch.no_grad()
     def chance(states, _):
         states = torch.as_tensor(states, dtype=torch.float32)
-        return agent.net(states[:, :1], states[:, [2, 1]]).view(len(states), 2)[:, 0].numpy()
+        return agent.net.distribution(states[:, :1], states[:, [2, 1]]).probs[:, 0].numpy()
 
     rows, seconds = [], 0
     for _ in range(steps // INTERVAL):
