@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rra.algebra.fold import Fold, Statistic, variables
+from rra.algebra.fold import Fold, Statistic, share, variables
 from rra.algebra.probes import disagreement, probes
 from rra_kernels import affine
 from rra_kernels.graph import ONE, ZERO, Node, call, constant, leaves, ordered
@@ -72,6 +72,14 @@ class Terms:
     other: Fold
     pooled: Fold
     offset: float
+
+    @property
+    def sparse(self) -> Fold:
+        """`intensive + other`, which one step hardly moves; or nothing if `other` is all sums."""
+        if not self.intensive.statistics and all(x.is_sum for x in self.other.statistics):
+            return self.intensive
+        post = call("add", *self.intensive.post, *self.other.post)
+        return Fold(share(self.other.statistics, self.intensive.statistics), (post,))
 
 
 @lru_cache(maxsize=256)

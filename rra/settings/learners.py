@@ -24,8 +24,8 @@ class DeepSettings(Settings):
     anneal: bool = switch(True, "Lower the learning rate linearly, to 2%, over the training.")
     optimizer: Any = optimizer_class("A class of torch.optim, in place of rra's compiled Adam.")
     optimizer_kwargs: dict[str, Any] = keywords("More arguments for that class.")
-    warm_up: float = real(
-        0.0, "The share of training that eases into the objective's undiscounted terms.", high=1
+    warm_up: float | None = real(
+        None, "The share of training on dense signals. By default, by the episodes' length.", high=1
     )
     net_arch: tuple[int, ...] = widths((64, 64), "The hidden layers' widths.")
     ortho_init: bool = switch(True, "Start tanh layers orthogonal, and each last layer near 0.")
@@ -39,7 +39,11 @@ class OnPolicySettings(DeepSettings):
     n_steps: int = whole(
         128, "A rollout's steps in each environment; with a replay, a target's rewards."
     )
-    gae_lambda: float = real(0.95, "From 0, for one-step targets, to 1, for Monte Carlo.", high=1)
+    gae_lambda: float | None = real(
+        None,
+        "From 0, for one-step targets, to 1. By default 0.95, or less with no discount.",
+        high=1,
+    )
     normalize_advantage: bool = switch(True, "Standardise each rollout's advantages.")
     ent_coef: float = real(
         0.0, "The weight of the entropy bonus. SAC learns it unless it is given.", schedulable=True

@@ -10,6 +10,7 @@ _JOINTED = {"n_steps": 256, "batch_size": 128, "learning_rate": 5e-4, "log_std_i
 _PENDULUM = {"batch_size": 128, "learning_starts": 400, "tau": 0.02}
 # A backtest: small networks have little room to memorise, and the inputs are scaled already.
 _TILTS = {"net_arch": (8,), "normalize_observations": False, "learning_rate": 8e-3}
+_TILTS |= {"warm_up": 0.0}
 # Mirrored noise can be faint, so that its own trades do not swamp the costs. Pairs share a batch.
 _TILTS_ON_POLICY = _TILTS | {"n_envs": 128, "n_steps": 8, "gae_lambda": 0.0, "log_std_init": -2.5}
 _TILTS_ON_POLICY |= {"mirror_noise": True}
@@ -28,9 +29,8 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "learning_rate": 5e-4,
         "gae_lambda": 0.8,
         "log_std_init": -0.7,
-        "warm_up": 0.5,
     },
-    ("TD3", "rra/Wind-v0"): {"net_arch": (128, 128), "batch_size": 128, "warm_up": 0.9},
+    ("TD3", "rra/Wind-v0"): {"net_arch": (128, 128), "batch_size": 128},
     ("PPO", "CartPole-v1"): {"n_steps": 64, "batch_size": 128, "gae_lambda": 0.9},
     ("PPO", "Pendulum-v1"): {
         "n_steps": 64,
@@ -58,11 +58,12 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("PPO", "HalfCheetah-v5"): _JOINTED,
     ("PPO", "Ant-v5"): _JOINTED,
 }
-# With the bad actions ruled out, the first way that works would soon be the only one tried.
-_UNDER_MASKS: dict[str, dict[str, Any]] = {"PPO": {"ent_coef": [0.1, 0.0]}}
 
 
-def preset_for(learner: str, environment: str | None, has_masks: bool) -> dict[str, Any]:
-    """Returns the settings that go over the learner's defaults."""
-    masked = _UNDER_MASKS.get(learner, {}) if has_masks else {}
-    return masked | PRESETS.get((learner, str(environment)), {})
+def defaults_for(learner: str, needs_entropy: bool) -> dict[str, Any]:
+    """Returns the defaults that depend on the kind of problem.
+
+    Under action masks, or among discrete actions whose worth shows only at an episode's end, the
+    first way that works would soon be the only one that PPO tries.
+    """
+    return {"ent_coef": [0.1, 0.0]} if learner == "PPO" and needs_entropy else {}

@@ -15,14 +15,12 @@ from rra.algebra.quantities import names_in, quantity
 from rra.algebra.terms import split
 from rra.targets.recursions import appended, forward_of, held, restarting, select
 from rra_kernels.function import Function
-from rra_kernels.graph import ZERO, Node, call, constant, ordered
+from rra_kernels.graph import ZERO, Node, call, ordered
 from rra_kernels.scan import column, flag, state
 from rra_kernels.symbols import Symbol, apply
 
 ELAPSED = column("elapsed")
 """The episode's steps, this one included."""
-WARM_UP = column("warm_up")
-"""From 0, for the objective as it is, to 1 for the mean of its value on each reward alone."""
 TERMINATED, TRUNCATED = flag("terminated"), flag("truncated")
 _ENDS = TERMINATED, TRUNCATED
 _FAR = 1e30  # where a discounted extreme stops growing: past any reward, and short of float32's end
@@ -71,11 +69,17 @@ class Channels:
             if each.is_sum:
                 gains[each.discount] += weight * _increment(each)
                 self.offset += weight * each.empty
+        self.undiscounted_sums = gains.get(1.0, Symbol(ZERO)).node
+        """Their part of the undiscounted channel's signal."""
+        self.sparse_terms = terms.sparse
+        first = len(self._features)
         if terms.intensive.statistics or terms.other.statistics:
             gains[1.0] += self._per_episode(objective, terms.intensive, terms.other, time_limit)
+        self.per_episode_features = slice(first, len(self._features))
         signals = [*gains.values(), *map(_increment, self.pooled.statistics)] or [Symbol(ZERO)]
         self.discounts = np.array([*gains, *(x.discount for x in self.pooled.statistics)] or [1.0])
-
+        self.undiscounted = int(self.discounts.argmax())
+        """The channel of the per-episode terms, if there are any."""
         self.names = [*(f"gamma_{x:g}" for x in gains), *self.pooled.names] or ["gamma_1"]
         """Of the channels: a discount, or a pooled statistic."""
 
@@ -163,19 +167,11 @@ class Channels:
             ratios = select(_ENDS, ratios, _forecast(intensive, sums, time_limit))
         previous = self._carry(0.0)
         self._after.append(held(apply("add", potential, ratios).node, previous, _ENDS))
-        change = apply("sub", self._after[-1], previous)
-        if not time_limit:
-            return change
-        alone = (_on_one_reward(intensive) + _on_one_reward(other)) / time_limit
-        return change + Symbol(WARM_UP) * _finite_or_zero(alone - change)
+        return apply("sub", self._after[-1], previous)
 
 
 def _finite_or_zero(value: Symbol) -> Symbol:
     return apply("where", value.isfinite(), value, 0)
-
-
-def _on_one_reward(fold: Fold) -> Symbol:
-    return Symbol(fold.value(fold.stepped([constant(each.empty) for each in fold.statistics]))[0])
 
 
 def _forecast(intensive: Fold, sums: list[Node], time_limit: int) -> Symbol:

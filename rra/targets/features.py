@@ -53,7 +53,7 @@ class Features:
         elapsed, unknown = elapsed + 1, torch.full_like(zeros, math.nan)
         typical = [unknown] * len(tracker.channels.averaged)
         _, state, features = tracker.equations(
-            inputs, elapsed[:, 0], zeros, never, never, *state.T, *typical
+            inputs, elapsed[:, 0], never, never, *state.T, *typical
         )
         if sizes := tracker.step_sizes(inputs):
             largest = largest.maximum(torch.stack(sizes, dim=1))

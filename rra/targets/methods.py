@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,11 +13,26 @@ from rra.algebra.builtins import dsum
 from rra.algebra.fold import unmarked
 from rra.algebra.terms import linear_terms
 from rra.targets import batched, long_episodes
-from rra.targets.channels import Scaling
-from rra.targets.tracker import InputsAsSignals, Tracker
+from rra.targets.channels import Scaling, channels_of
+from rra.targets.tracker import InputsAsSignals, SignalsAndInputs, Tracker
+from rra.targets.warm_up import WarmUp
 from rra_kernels.graph import ONE
 
-_MOST_DISCOUNTING = 0.1  # 1 - gamma of an undiscounted sum, as a replay learner's warm-up starts
+_USUAL_LAMBDA = 0.95
+_WORKING_SUM = Aggregator(0.0, lambda x, s: x[0] + x[1] * s, inputs=("signal", "discount"))
+"""A sum whose discount is an input, so that it can change with no new compilation."""
+
+
+class Training(NamedTuple):
+    """How a learner uses its method."""
+
+    n_envs: int = 1
+    on_policy: bool = False
+    """Whether it uses each signal at once, and never replays it."""
+    warms_up: bool = False
+
+
+_ONE_ENVIRONMENT = Training()
 
 
 class Method(ABC):
@@ -29,8 +44,6 @@ class Method(ABC):
     Args:
         objective: What is to be maximised.
         time_limit: The most steps in an episode, if there is a limit.
-        n_envs: How many environments train in parallel.
-        on_policy: Whether the learner uses each signal at once, and never replays it.
     """
 
     name: ClassVar[str]
@@ -40,12 +53,11 @@ class Method(ABC):
     """Of the K values."""
     discounts: Sequence[float]
     """Of the K values."""
+    warm_up: WarmUp | None = None
     _empty: Sequence[float]  # the K values where no reward is to come
 
-    def __init__(
-        self, objective: Aggregator, time_limit: int | None, n_envs: int, on_policy: bool
-    ) -> None:
-        self._time_limit, self._on_policy = time_limit, on_policy
+    def __init__(self, objective: Aggregator, time_limit: int | None, training: Training) -> None:
+        self._time_limit = time_limit
 
     @property
     def n_values(self) -> int:
@@ -74,10 +86,13 @@ class Method(ABC):
         """
 
     def advantages(
-        self, signals: Tensor, values: Tensor, states: Tensor, **recursion: Any
+        self, signals: Tensor, values: Tensor, states: Tensor, lam: float | None, **recursion: Any
     ) -> tuple[Tensor, Tensor]:
-        """Returns the advantages [T, B], score(target) - score(value), and the `targets`."""
-        targets = self.targets(signals, **recursion)
+        """Returns the advantages [T, B], score(target) - score(value), and the `targets`.
+
+        Without `lam`, the method chooses it.
+        """
+        targets = self.targets(signals, lam=lam, **recursion)
         return self.score(targets, states) - self.score(values, states), targets
 
     def bootstrap_values(self, next_values: Tensor, truncated: Tensor) -> Tensor:
@@ -103,9 +118,12 @@ class Method(ABC):
         """Returns replayed states and flags, after `long_episodes.relabel_time` if that applies."""
         return states, truncated
 
-    def set_warm_up(self, remaining: float) -> bool:
-        """Eases the objective, fully at 1 and not at 0. Returns whether `targets` has changed."""
-        return False
+    def training_signals(self, stored: Tensor, terminated: Tensor, eased: bool) -> Tensor:
+        """Returns the signals [..., C] from what the tracker gave; if `eased`, the warm-up's."""
+        if not self.warm_up or not self.warm_up.has_terms:
+            return stored
+        signals, quantities = stored[..., : self.n_values], stored[..., self.n_values :]
+        return self.warm_up.eased(signals, quantities, terminated) if eased else signals
 
     def update_weights(self) -> None:  # noqa: B027
         """Brings `score` up to date with the episodes that training has seen."""
@@ -125,13 +143,11 @@ class SuffixMethod(Method):
 
     name = "suffix"
 
-    def __init__(
-        self, objective: Aggregator, time_limit: int | None, n_envs: int, on_policy: bool
-    ) -> None:
-        super().__init__(objective, time_limit, n_envs, on_policy)
+    def __init__(self, objective: Aggregator, time_limit: int | None, training: Training) -> None:
+        super().__init__(objective, time_limit, training)
         objective.single_value()
         self._objective = Aggregator.of_fold(objective.fold.for_training(), objective.text)
-        self.tracker = InputsAsSignals(objective.inputs, n_envs)
+        self.tracker = InputsAsSignals(objective.inputs, training.n_envs)
         self.names, self._bounds = objective.fold.names, objective.bounds
         self.discounts = [each.discount for each in objective.fold.statistics]
         self._empty = [each.empty for each in objective.fold.statistics]
@@ -158,8 +174,9 @@ class SuffixMethod(Method):
         return targets
 
     def advantages(
-        self, signals: Tensor, values: Tensor, states: Tensor, **recursion: Any
+        self, signals: Tensor, values: Tensor, states: Tensor, lam: float | None, **recursion: Any
     ) -> tuple[Tensor, Tensor]:
+        recursion["lam"] = _USUAL_LAMBDA if lam is None else lam
         advantages, targets = batched.gae(
             self._objective, self._named(signals), values=self._possible(values), **recursion
         )
@@ -175,16 +192,16 @@ class EpisodeMethod(Method):
 
     name = "episode"
 
-    def __init__(
-        self, objective: Aggregator, time_limit: int | None, n_envs: int, on_policy: bool
-    ) -> None:
-        super().__init__(objective, time_limit, n_envs, on_policy)
-        self.tracker = Tracker(objective, n_envs, time_limit, on_policy)
-        channels = self.tracker.channels
+    def __init__(self, objective: Aggregator, time_limit: int | None, training: Training) -> None:
+        super().__init__(objective, time_limit, training)
+        channels, n_envs = channels_of(objective, time_limit), training.n_envs
+        if training.warms_up and channels.discounts.max() == 1:
+            self.warm_up = WarmUp(objective, channels, time_limit, n_envs, training.on_policy)
+        kind = SignalsAndInputs if self.warm_up and self.warm_up.has_terms else Tracker
+        self.tracker = kind(objective, n_envs, time_limit, training.on_policy)
         self.names, self.discounts = channels.names, channels.discounts.tolist()
         self._empty, self._fading = [0.0] * self.n_values, channels.fading.tolist()
         self._weights = torch.ones(self.n_values, dtype=torch.float64, device="cpu")
-        self._annealed_discount = 1.0  # which stands in for a discount of 1 during the warm-up
         self._pessimism = long_episodes.pessimism_for_averages(
             time_limit if channels.averaged else None
         )
@@ -199,17 +216,24 @@ class EpisodeMethod(Method):
         return sum(terms[1:], terms[0])
 
     def targets(self, signals: Tensor, **recursion: Any) -> Tensor:
-        next_values = recursion.pop("next_values")
-        sums = [
-            batched.statistics(
-                dsum(gamma if gamma < 1 else self._annealed_discount),
-                signals[..., channel],
-                next_values=next_values[..., channel],
-                **recursion,
+        next_values, lam = recursion.pop("next_values"), recursion.pop("lam", 1.0)
+        channels = zip(signals.unbind(-1), next_values.unbind(-1), self.discounts, strict=True)
+        return torch.cat([self._sums(*each, lam, **recursion) for each in channels], dim=-1)
+
+    def _sums(
+        self, signals: Tensor, next_values: Tensor, gamma: float, lam: float | None, **ends: Any
+    ) -> Any:
+        """Returns one channel's lambda-returns, [T, B, 1]."""
+        if gamma < 1 or not self.warm_up:
+            lam = _USUAL_LAMBDA if lam is None else lam
+            return batched.statistics(
+                dsum(gamma), signals, next_values=next_values, lam=lam, **ends
             )
-            for channel, gamma in enumerate(self.discounts)
-        ]
-        return torch.cat(sums, dim=-1)
+        discount, kept = self.warm_up.discount, self.warm_up.lam if lam is None else lam
+        bootstrap = torch.where(ends["terminated"], 0, discount * (1 - kept) * next_values.double())
+        steps = {"signal": signals + bootstrap, "discount": (discount * kept).expand_as(signals)}
+        sums = batched.statistics(_WORKING_SUM, steps, next_values=next_values, **ends)
+        return sums.to(signals.dtype)
 
     def clipped_double_q(self, twins: Tensor, scores: Tensor) -> Tensor:
         lower = super().clipped_double_q(twins, scores)
@@ -227,30 +251,23 @@ class EpisodeMethod(Method):
             return states, truncated
         return long_episodes.relabel_time(states, truncated, uniform, self._time_limit)
 
-    def set_warm_up(self, remaining: float) -> bool:
-        if self._on_policy:
-            self.tracker.warm_up = remaining
-            return False
-        # Stored signals cannot be eased. And without a discount, a gain can always be had later,
-        # so that no action looks better than another.
-        before = self._annealed_discount
-        self._annealed_discount = 1 - round(_MOST_DISCOUNTING * remaining, 2)
-        return self._annealed_discount != before
-
     def update_weights(self) -> None:
         if self.tracker.channels.pooled.statistics:
             self._weights.copy_(torch.from_numpy(self.tracker.channel_weights()))
 
     def to(self, device: torch.device) -> None:
         self._weights = self._weights.to(device)
+        if self.warm_up:
+            self.warm_up.to(device)
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"weights": self._weights, "annealed_discount": self._annealed_discount}
+        own = {"weights": self._weights, "warm_up": self.warm_up and self.warm_up.state_dict()}
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._annealed_discount = state["annealed_discount"]
+        if self.warm_up and "warm_up" in state:
+            self.warm_up.load_state_dict(state["warm_up"])
         if "weights" in state:
             self._weights.copy_(torch.as_tensor(state["weights"], device=self._weights.device))
         else:
@@ -288,14 +305,10 @@ def automatic(objective: Aggregator) -> tuple[str, str]:
 
 
 def choose_method(
-    name: str,
-    objective: Aggregator,
-    time_limit: int | None,
-    n_envs: int = 1,
-    on_policy: bool = False,
+    name: str, objective: Aggregator, time_limit: int | None, training: Training = _ONE_ENVIRONMENT
 ) -> Method:
     """Returns the method of that name, which may be "auto". See `Method` for the arguments."""
     if name not in ("auto", *METHODS):
         raise ValueError(f'method must be "auto", "suffix" or "episode", not {name!r}')
     method = METHODS[automatic(objective)[0] if name == "auto" else name]
-    return method(objective, time_limit, n_envs, on_policy)
+    return method(objective, time_limit, training)

@@ -11,7 +11,7 @@ from torch import Tensor
 from rra.algebra import Aggregator, as_objective
 from rra.algebra.fold import unmarked
 from rra.algebra.quantities import columns, label, quantity, vector_advice
-from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, WARM_UP, channels_of
+from rra.targets.channels import ELAPSED, TERMINATED, TRUNCATED, channels_of
 from rra_kernels.capture import captured, tensor_view
 from rra_kernels.function import Function
 from rra_kernels.scan import column, states
@@ -62,13 +62,12 @@ class Tracker:
             "episodes": np.zeros(()),
             "steps": np.zeros(()),
         }
-        self._warm_up = np.zeros(())
         self._time_limit, self._on_policy = time_limit, on_policy
         self._initial = np.array(channels.scan.initial, float)
         self._firsts = self._initial, channels.first_features, self.memory["typical"]
         self._state, self._features, self._typical = (np.tile(x, (n_envs, 1)) for x in self._firsts)
         typical = [column("typical", index) for index in range(len(channels.averaged))]
-        given = [*map(quantity, self.inputs), ELAPSED, WARM_UP, TERMINATED, TRUNCATED]
+        given = [*map(quantity, self.inputs), ELAPSED, TERMINATED, TRUNCATED]
         given += [*states(len(self._initial)), *typical]
         self._equations = Function(given, channels.scan.outputs[0])
         self._pooled_post = Function(channels.pooled.variables, unmarked(channels.pooled.post))
@@ -94,15 +93,6 @@ class Tracker:
         """The arrays [n_envs, ...] that hold the episodes under way. They are not copies."""
         arrays = self._state, self._features, self._typical, self.elapsed
         return dict(zip(("state", "features", "typical", "elapsed"), arrays, strict=True))
-
-    @property
-    def warm_up(self) -> float:
-        """From 0, for the exact signals, to 1, for the objective's value on each reward alone."""
-        return float(self._warm_up)
-
-    @warm_up.setter
-    def warm_up(self, share: float) -> None:
-        self._warm_up[...] = share
 
     def step(
         self,
@@ -136,12 +126,12 @@ class Tracker:
         self, inputs: Sequence[Tensor], terminated: Tensor, truncated: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """As `step` on tensors, for a captured method. It returns the next `features` too."""
-        state, features, typical, elapsed, warm_up = map(
-            tensor_view, (self._state, self._features, self._typical, self.elapsed, self._warm_up)
+        state, features, typical, elapsed = map(
+            tensor_view, (self._state, self._features, self._typical, self.elapsed)
         )
         elapsed += 1
         signals, after, reached = self.equations(
-            inputs, elapsed, warm_up, terminated, truncated, *state.T, *typical.T
+            inputs, elapsed, terminated, truncated, *state.T, *typical.T
         )
         signals = torch.where(valid[:, None], signals, 0)
         reached = torch.where(valid[:, None], reached, tensor_view(self.channels.first_features))
@@ -249,3 +239,14 @@ class InputsAsSignals(Tracker):
     ) -> tuple[Tensor, Tensor, Tensor]:
         _, reached, features = super().advance(inputs[:1], terminated, truncated, valid)
         return torch.where(valid[:, None], torch.stack(list(inputs), dim=1), 0), reached, features
+
+
+class SignalsAndInputs(Tracker):
+    """For a warm-up: each step's quantities follow its signals, [n_envs, C + Q]."""
+
+    def advance(
+        self, inputs: Sequence[Tensor], terminated: Tensor, truncated: Tensor, valid: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        signals, reached, features = super().advance(inputs, terminated, truncated, valid)
+        quantities = torch.where(valid[:, None], torch.stack(list(inputs), dim=1), 0)
+        return torch.cat([signals, quantities], dim=1), reached, features

@@ -31,11 +31,8 @@ def test_a_loaded_agent_is_the_same_and_trains_on(name, tmp_path):
     agent = quick(name, noisy(name), "dmax(0.9) + sharpe()").learn(100)
     agent.save(tmp_path / "new" / "folder")
     loaded = rra.load(tmp_path / "new" / "folder")
-    assert (type(loaded), loaded.objective, loaded.settings) == (
-        type(agent),
-        agent.objective,
-        agent.settings,
-    )
+    assert (type(loaded), loaded.objective) == (type(agent), agent.objective)
+    assert loaded.description()["settings"] == agent.description()["settings"]
     assert same_weights(agent, loaded)
     assert loaded.evaluate(3).values.tolist() == agent.evaluate(3).values.tolist()
     assert not same_weights(agent, loaded.learn(100))
@@ -58,8 +55,8 @@ def test_format_2_opens_and_trains_on_as_its_release_did(name):
     for key, size in right["trained_on"].items():
         key = key.replace("target.", "target_critic.")
         found = tensors["state." + key.replace("table.", "attributes.table.state.")]
-        # A rollout with steps that were spent on resets is now padded in another way.
-        slack = 0.3 if name in ("A2C", "PPO") else 1e-3
+        # A rollout's resets are now padded in another way, and TD3's sample had another warm-up.
+        slack = 0.3 if name in ("A2C", "PPO", "TD3") else 1e-3
         assert found.nan_to_num(0, 0, 0).abs().sum().item() == pytest.approx(size, rel=slack)
 
 

@@ -37,10 +37,10 @@ from rra.algebra import Aggregator, as_objective
 from rra.alignment import Diagnosis, diagnose
 from rra.settings.base import Settings
 from rra.settings.checks import whole_number
-from rra.settings.presets import preset_for
+from rra.settings.presets import PRESETS, defaults_for
 from rra.storage.nesting import Nest, take_apart
 from rra.targets.features import Features
-from rra.targets.methods import Method, choose_method
+from rra.targets.methods import Method, Training, choose_method
 
 
 class Snapshot(NamedTuple):
@@ -63,6 +63,7 @@ class Agent[S: Settings](ABC):
 
     Settings: ClassVar[type[Settings]]
     on_policy: ClassVar[bool] = False
+    _warms_up: ClassVar[bool] = False
 
     seed: int
     objective: Aggregator
@@ -107,16 +108,15 @@ class Agent[S: Settings](ABC):
         if source is not env and given.use_action_masks and source.gives_masks():
             source.use_action_masks()
         self.env_source = source
-        self._settings = ScheduledSettings(
-            self._over_preset(settings, given.use_preset), self.device
-        )
         self.method = choose_method(method, self.objective, source.time_limit)
         if self.method.needs_time_limit and source is not env:
             source.time_limit = probing.undeclared_limit(source)
             source.limit_is_inferred = source.time_limit is not None
-        self.method = choose_method(
-            method, self.objective, source.time_limit, self.settings.n_envs, self.on_policy
+        self._settings = ScheduledSettings(
+            self._over_preset(settings, given.use_preset), self.device
         )
+        training = Training(self.settings.n_envs, self.on_policy, self._warms_up)
+        self.method = choose_method(method, self.objective, source.time_limit, training)
         self.policy_features = Features(self.method.tracker)
         self.random = np.random.default_rng([self.seed, TRAINING])
         self._diagnostics, self._saves = Diagnostics(self.device), set()
@@ -131,11 +131,9 @@ class Agent[S: Settings](ABC):
                 "given, and they cannot be copied. Pass a function that makes one"
             )
         source = self.env_source
-        preset = (
-            preset_for(self.algorithm(), source.id, bool(source.action_mask.counts))
-            if use_preset
-            else {}
-        )
+        is_episodic = self.method.name == "episode" and source.actions.discrete
+        preset = defaults_for(self.algorithm(), is_episodic or bool(source.action_mask.counts))
+        preset |= PRESETS.get((self.algorithm(), str(source.id)), {}) if use_preset else {}
         preset = {k: x for k, x in preset.items() if k not in self.Settings.set_by_subclass()}
         return self.Settings.of(preset | given, type(self).__name__)
 

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from rra.agents.base.torch_defaults import float32_on_cpu, seeded, usable_device
 from rra.agents.networks.modules import Architecture, Body, Network, frozen_copy, mlp
 from rra.agents.networks.normalizer import Normalizer
 from rra.agents.networks.optimizers import Adam, Optimizer, TorchOptimizer
-from rra.agents.sampling.collector import LARGEST, Collector
+from rra.agents.sampling.collector import LARGEST, Collector, Transition
 from rra.agents.sampling.spaces import Array
 from rra.agents.sources.kinds import EnvLike
 from rra.agents.sources.source import EnvSource
@@ -26,9 +27,11 @@ from rra.algebra import Aggregator
 from rra.settings.learners import DeepSettings
 from rra.storage.nesting import Nest
 from rra.targets.channels import Scaling
+from rra.targets.warm_up import Stage
 from rra_kernels.capture import captured
 
 _LARGEST_BATCH = 1024
+_WARM_UP_INTERVAL = 512  # steps between its updates
 _LOWEST_ANNEALING = 0.02  # of the learning rate
 _NEAR_A_BOUND = 0.01  # of half an action's range
 # These draw nothing, and are the same in training and in evaluation.
@@ -74,6 +77,7 @@ class DeepAgent[S: DeepSettings](Agent[S]):
     activation: ClassVar[type[nn.Module]]
     """Of the hidden layers in `net_arch`."""
     _compiled_by_default: ClassVar[bool | None] = None
+    _warms_up = True
 
     networks: nn.ModuleDict
     """All that is learned by gradient, and the target networks."""
@@ -229,11 +233,25 @@ class DeepAgent[S: DeepSettings](Agent[S]):
         for each in self._optimizers:
             each.check()
 
-    def _ease_objective(self) -> None:
-        """Tells the method how much of the warm-up is left, from 1 to 0."""
-        length = self.settings.warm_up * self.total_steps
-        if self.method.set_warm_up(1 - (self.steps / length) ** 3 if self.steps < length else 0.0):
-            self._guard.discard_recordings(self)
+    def _follow_warm_up(self, collector: Collector, steps: Transition) -> None:
+        """Shows the warm-up the latest steps [..., B], and now and then moves it on."""
+        if not (warm_up := self.method.warm_up):
+            return
+        if warm_up.has_terms:
+            warm_up.observe(steps.signals[steps.valid][:, self.method.n_values :])
+        before = self.steps - steps.valid.size
+        if before <= 0 or before // _WARM_UP_INTERVAL < self.steps // _WARM_UP_INTERVAL:
+            lengths = [len(each.rewards) for _, each in collector.finished]
+            unfinished = self.env_source.time_limit or max(collector.tracker.elapsed.max(), 1)
+            stage = Stage(self.steps, self.total_steps, fmean(lengths or [unfinished]))
+            share = warm_up.advance(stage, self.settings.warm_up, self.random)
+            if warm_up.has_terms:  # whose running statistic is mere noise to the dense signals
+                features = self.normalizer.weights[-len(self.method.scalings) :]
+                features[collector.tracker.channels.per_episode_features] = 1 - share
+                self._diagnostics.log("warm_up", share)
+
+    def _training_signals(self, stored: Tensor, terminated: Tensor) -> Tensor:
+        return self.method.training_signals(stored, terminated, self.settings.warm_up != 0)
 
     @captured
     def _update_normalizer(self, raw_states: Tensor, valid: Tensor) -> None:

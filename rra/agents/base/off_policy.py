@@ -75,6 +75,7 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
                 actions = self.explore(collector.states)
             step = self._step(collector, actions)
             self._store(step, collector)
+            self._follow_warm_up(collector, step)
             raw_states[row], valid[row] = step.states, step.valid
         self._update_normalizer(raw_states, valid)
         # An agent that was saved without its replay must not train on its first few steps alone.
@@ -109,7 +110,6 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
         for _ in range(updates):
             if self._n_updates % _METHOD_UPDATE_INTERVAL == 0:
                 self.method.update_weights()
-                self._ease_objective()
             if (windows := self._replay.sample(self.settings.batch_size, self.random)) is None:
                 break
             self._n_updates += 1
@@ -120,6 +120,7 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
     def _batch_of(self, *windows: Tensor) -> ReplayBatch:
         """Returns the replay's `Windows` as transitions from a first state to a last."""
         raw_states, actions, signals, terminated, truncated, last, uniform = windows
+        signals = self._training_signals(signals, terminated)
         raw_states, truncated = self.method.relabel_time(raw_states, truncated, uniform)
         states, last, count = self.normalizer(raw_states), last | truncated, last.shape[1]
         if len(last) > 1:
@@ -156,9 +157,18 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
         for name, knots in state["calibrator"].items() if self.calibrator else ():
             setattr(self.calibrator, name, knots.copy())
         if replay := state.get("training", {}).get("replay"):
+            replay = self._with_quantities(replay)
             row = {name: x[: self.settings.n_envs] for name, x in replay["stored"].items()}
             self._replay = self._new_replay(Transition(**row))
             self._replay.load_state_dict(replay)
+
+    def _with_quantities(self, replay: Nest) -> Nest:
+        """A replay may have been saved without the quantities that a warm-up reads: NaN."""
+        signals, warm_up = replay["stored"]["signals"], self.method.warm_up
+        if not warm_up or not warm_up.has_terms or signals.shape[1] > self.method.n_values:
+            return replay
+        signals = np.pad(signals, [(0, 0), (0, len(self.objective.inputs))], constant_values=np.nan)
+        return replay | {"stored": replay["stored"] | {"signals": signals}}
 
     def copy_for_acting(self) -> Self:
         agent = super().copy_for_acting()

@@ -62,8 +62,8 @@ class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
     def _round(self, collector: Collector, max_steps: int) -> None:
         is_first, length = not self.steps, min(self.settings.n_steps, max_steps)
         self._anneal_std()
-        self._ease_objective()
         steps = self._collect(collector, length)
+        self._follow_warm_up(collector, steps)
         # A new policy hardly depends on its inputs, so their scale may change under it. A trained
         # one must be updated on the inputs that it acted on.
         if is_first:
@@ -113,6 +113,7 @@ class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
     ) -> None:
         """Computes the advantages and targets of the steps [T, B], and writes them in `order`."""
         raw_states, actions, signals, raw_next_states, terminated, truncated, valid = steps
+        signals = self._training_signals(signals, terminated)
         states, next_states = self.normalizer(raw_states), self.normalizer(raw_next_states)
         values, next_values = self.critic(states), self.critic(next_states)
         is_last_row = torch.arange(1, len(valid) + 1, device=self.device)[:, None] == length

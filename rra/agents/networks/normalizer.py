@@ -21,6 +21,8 @@ class Normalizer:
         names = "mean", "squares", "largest"  # `squares` sums the squared distances from the mean
         self._statistics = {"count": zeros.sum(), **{name: zeros.clone() for name in names}}
         self._shift, self._factor = zeros.float(), zeros.float()
+        self.weights = torch.ones_like(zeros)
+        """[size]: a factor on each entry, from the next `update` on. 0 hides it."""
         self._clip = torch.where(self._scalings == Scaling.NONE, math.inf, _CLIP).float()
         self._refresh()
 
@@ -47,12 +49,13 @@ class Normalizer:
         by_largest = largest / 2 * (self._scalings == Scaling.BY_LARGEST)
         size = torch.where(standardised, std, by_largest)
         self._shift.copy_(mean * standardised)
-        self._factor.copy_(1 / torch.where(size > 1e-30, size, 1))
+        self._factor.copy_(self.weights / torch.where(size > 1e-30, size, 1))
 
     def state_dict(self) -> Nest:
-        return dict(self._statistics)
+        return self._statistics | {"weights": self.weights}
 
     def load_state_dict(self, state: Nest) -> None:
         for name, held in self._statistics.items():
             held.copy_(state[name])
+        self.weights.copy_(state.get("weights", torch.ones_like(self.weights)))
         self._refresh()

@@ -56,7 +56,7 @@ def migrate_state(record: dict[str, Any], tensors: dict[str, Tensor], agent: Age
         "n_updates": training.get("updates", 0),
         "offline_steps": training.get("idle_steps", 0.0),
         "log_std_cut": training.get("narrowing"),
-        "method": method | {"annealed_discount": 1 - method.pop("impatience", 0.0)},
+        "method": method,
         "wrappers": [x | {"value": tensors[f"wrappers.{index}"]} for index, x in wrappers],
         "diagnostics": {},
         "networks": _with_target_critic(under("networks", tensors)),

@@ -1,0 +1,174 @@
+"""Dense signals for long episodes, in which an objective's exact ones are too rare to learn from.
+
+A step is credited with its marginal contribution: what it adds to the objective of k - 1 steps that
+are drawn from recent experience. Times k, that is the influence function of the expected objective
+of k independent steps. A small k smooths the objective, and at k = T it is the objective itself,
+but for the order of the steps.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rra.algebra import Aggregator
+from rra.algebra.quantities import quantity
+from rra.targets import batched
+from rra.targets.channels import TERMINATED, Channels
+from rra_kernels.function import Function
+
+_SAMPLES = 32
+_FIRST_SIZE, _LARGEST_SIZE = 8, 2048  # of a sample, in steps
+_SIZE_SPREAD = 0.7  # the smallest sample's size is the largest's to this power
+_USUAL_HORIZON = 100  # steps: 1 / (1 - working discount)
+_FEWEST_RECENT, _MOST_RECENT = 4096, 131_072  # steps to draw from
+_HANDOVER = 1 / 3  # the last part of the warm-up, in which the exact signals take over
+_LAMBDA_FALL = 0.2  # over the training, since a critic of dense signals comes to predict them well
+
+
+class Stage(NamedTuple):
+    """How far training has come."""
+
+    steps: int
+    total_steps: int
+    episode_length: float
+    """The mean of recent episodes."""
+
+
+def _default_steps(episode_length: float) -> float:
+    """The longer the episodes, the rarer and noisier the exact signals: 6,400 steps for 40."""
+    return episode_length**3 / 10
+
+
+def _lambda_for(episode_length: float) -> float:
+    """A trace of a twentieth of the episode, from 2 to 20 steps."""
+    return 1 - 1 / min(max(episode_length / 20, 2), 20)
+
+
+class WarmUp:
+    """Mixes the marginal contributions into the undiscounted channel, and discounts that."""
+
+    def __init__(
+        self,
+        objective: Aggregator,
+        channels: Channels,
+        time_limit: int | None,
+        n_envs: int,
+        on_policy: bool,
+    ) -> None:
+        self._inputs, self._channel = objective.inputs, channels.undiscounted
+        self._time_limit, self._on_policy = time_limit, on_policy
+        fold = self._fold = channels.sparse_terms
+        self._terms = Aggregator.of_fold(fold, objective.text) if fold.statistics else None
+        given = [*map(quantity, self._inputs)]
+        self._sums = Function([*given, TERMINATED], [channels.undiscounted_sums])
+        self._with_step = Function(
+            [*given, *fold.variables], fold.value(fold.stepped(fold.variables))
+        )
+        self._capacity = min(max(n_envs * (time_limit or 0), _FEWEST_RECENT), _MOST_RECENT)
+        self._recent = np.zeros((0, len(given)), np.float32)
+        self._unread: list[NDArray[np.float32]] = []
+        # A recording reads these where they are, so they are only ever changed in place.
+        self._samples = torch.zeros(len(fold.statistics) + 2, _SAMPLES, dtype=torch.float64)
+        """Each sample's statistics, then its value, then its weight."""
+        self._schedule = torch.tensor([0.0, 1.0, _lambda_for(math.inf)], dtype=torch.float64)
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the objective has terms whose signals it replaces."""
+        return self._terms is not None
+
+    @property
+    def share(self) -> Tensor:
+        """The weight of the marginal contributions, from 1 to 0."""
+        return self._schedule[0]
+
+    @property
+    def discount(self) -> Tensor:
+        """The working discount, which stands in for 1."""
+        return self._schedule[1]
+
+    @property
+    def lam(self) -> Tensor:
+        """The undiscounted channel's lambda."""
+        return self._schedule[2]
+
+    def observe(self, quantities: NDArray[np.float32]) -> None:
+        """Notes the objective's quantities [N, Q] at the latest steps."""
+        self._unread.append(quantities)
+
+    def advance(self, stage: Stage, setting: float | None, random: np.random.Generator) -> float:
+        """Follows the schedule, draws new samples, and returns `share`.
+
+        `setting` is the learner's `warm_up`.
+        """
+        steps, total, episode = stage
+        length = _default_steps(episode) * self.has_terms if setting is None else setting * total
+        share, discount = 0.0, 1.0
+        self._read()
+        if steps < length:
+            share = min((1 - steps / length) / _HANDOVER, 1.0)
+            size = self._sample_size(steps / min(length, total) / (1 - _HANDOVER), episode)
+            # A replay's short targets would carry their errors over a longer horizon.
+            discount -= share / max(min(_USUAL_HORIZON, episode / 4), size * self._on_policy, 1)
+            if self._terms and len(self._recent):
+                self._draw_samples(self._terms, size, episode, random)
+        lam = _lambda_for(self._time_limit or episode) - _LAMBDA_FALL * share * steps / total
+        self._schedule.copy_(torch.tensor([share, discount, lam], dtype=torch.float64))
+        return share
+
+    def _sample_size(self, progress: float, episode_length: float) -> float:
+        """Grows geometrically to the episodes' length, which it reaches at a `progress` of 1."""
+        # One step has no variance, which frees a policy from a place that is steady and poor.
+        # But it would turn an extreme into a mean, whose best policy may be a trap for it.
+        kept = sum(not each.is_sum for each in self._fold.statistics)  # k, for top_k(k)
+        first = max(_FIRST_SIZE, kept) if kept else 1
+        last, progress = min(episode_length, _LARGEST_SIZE), min(progress, 1)
+        return float(min(first, last) ** (1 - progress) * last**progress)
+
+    def _read(self) -> None:
+        self._recent = np.concatenate([self._recent, *self._unread])[-self._capacity :]
+        self._unread = []
+
+    def _draw_samples(
+        self, terms: Aggregator, size: float, episode_length: float, random: np.random.Generator
+    ) -> None:
+        exponents = np.linspace(_SIZE_SPREAD, 1, _SAMPLES)
+        sizes = (size**exponents + random.random(_SAMPLES)).astype(int)
+        drawn = self._recent[random.integers(len(self._recent), size=(sizes.max(), _SAMPLES))]
+        columns = {x: drawn[..., self._inputs.index(x)].astype(float) for x in terms.inputs}
+        statistics = batched.statistics(terms, columns)[1 - sizes, np.arange(_SAMPLES)].T
+        statistics[:, sizes == 1] = [[each.empty] for each in self._fold.statistics]
+        values = np.where(sizes == 1, 0, self._fold.post_function(*statistics)[0])
+        weights = sizes / (episode_length * _SAMPLES)
+        self._samples.copy_(torch.from_numpy(np.vstack([statistics, values, weights])))
+
+    def contributions(self, quantities: Tensor) -> Tensor:
+        """Returns the marginal contributions [...] of steps whose quantities are [..., Q]."""
+        *statistics, values, weights = self._samples
+        (after,) = self._with_step(*quantities.double()[..., None].unbind(-2), *statistics)
+        gains = (after - values).nan_to_num(0, 0, 0)  # top_k has no value on a few steps
+        return torch.sum(gains * weights, dim=-1)
+
+    def eased(self, signals: Tensor, quantities: Tensor, terminated: Tensor) -> Tensor:
+        """Returns the signals [..., C] to learn from. Where quantities are NaN, they are exact."""
+        columns = list(signals.unbind(-1))
+        exact, (sums,) = columns[self._channel], self._sums(*quantities.unbind(-1), terminated)
+        mixed = exact + self.share * (sums + self.contributions(quantities) - exact)
+        columns[self._channel] = torch.where(quantities[..., 0].isnan(), exact, mixed.float())
+        return torch.stack(columns, dim=-1)
+
+    def to(self, device: torch.device) -> None:
+        self._samples, self._schedule = self._samples.to(device), self._schedule.to(device)
+
+    def state_dict(self) -> dict[str, Any]:
+        self._read()
+        return {"recent": self._recent, "samples": self._samples, "schedule": self._schedule}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._recent, self._unread = np.array(state["recent"]), []
+        self._samples.copy_(torch.as_tensor(state["samples"]))
+        self._schedule.copy_(torch.as_tensor(state["schedule"]))
