@@ -3,7 +3,10 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rra.algebra.fold import Fold, Statistic, share, variables
 from rra.algebra.probes import disagreement, probes
@@ -61,6 +64,29 @@ def is_intensive(fold: Fold) -> bool:
     return True
 
 
+def _is_average(fold: Fold) -> bool:
+    """Returns whether, on two episodes of one length, an intensive value is the mean of theirs."""
+    *_, batch = probes(fold)
+    sums = fold.run(batch, [0.0] * len(fold.statistics), reverse=False)
+    (each,), (both,) = fold.post_function(*sums), fold.post_function(*(x + _mixed(x) for x in sums))
+    return not disagreement(batch, both, (each + _mixed(each)) / 2)
+
+
+def _never_gains(fold: Fold) -> bool:
+    """Returns whether one more step can only lower the value, as for a minimum or a drawdown."""
+    *_, batch = probes(fold)
+    statistics = fold.run(batch, [each.empty for each in fold.statistics], reverse=True)
+    stepped = fold.update_function(*(_mixed(batch[name]) for name in fold.reads), *statistics)
+    (before,), (after,) = fold.post_function(*statistics), fold.post_function(*stepped)
+    with np.errstate(all="ignore"):
+        return not np.any(after - before > 1e-9 * np.abs(before))
+
+
+def _mixed(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Returns the values [..., episodes] of other test episodes."""
+    return np.flip(values, -1) if values.ndim else values
+
+
 @dataclass(frozen=True)
 class Terms:
     """post = the weighted `stationary` statistics + `intensive` + `other` + `pooled` + `offset`."""
@@ -80,6 +106,17 @@ class Terms:
             return self.intensive
         post = call("add", *self.intensive.post, *self.other.post)
         return Fold(share(self.other.statistics, self.intensive.statistics), (post,))
+
+    @cached_property
+    def is_mean_or_worst_case(self) -> bool:
+        """Whether the per-episode terms are means and worst cases, to which any step may matter.
+
+        A best case is reached once, and a variance depends on the episode's own mean. A policy for
+        those must know its episode so far.
+        """
+        return (not self.intensive.statistics or _is_average(self.intensive)) and (
+            not self.other.statistics or _never_gains(self.other)
+        )
 
 
 @lru_cache(maxsize=256)

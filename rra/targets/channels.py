@@ -71,7 +71,7 @@ class Channels:
                 self.offset += weight * each.empty
         self.undiscounted_sums = gains.get(1.0, Symbol(ZERO)).node
         """Their part of the undiscounted channel's signal."""
-        self.sparse_terms = terms.sparse
+        self.terms = terms
         first = len(self._features)
         if terms.intensive.statistics or terms.other.statistics:
             gains[1.0] += self._per_episode(objective, terms.intensive, terms.other, time_limit)

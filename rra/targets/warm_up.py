@@ -26,6 +26,7 @@ _SIZE_SPREAD = 0.7  # the smallest sample's size is the largest's to this power
 _USUAL_HORIZON = 100  # steps: 1 / (1 - working discount)
 _FEWEST_RECENT, _MOST_RECENT = 4096, 131_072  # steps to draw from
 _HANDOVER = 1 / 3  # the last part of the warm-up, in which the exact signals take over
+_BRIEF_SHARE = 0.4  # of training, for terms whose best policy depends on the episode so far
 _LAMBDA_FALL = 0.2  # over the training, since a critic of dense signals comes to predict them well
 
 
@@ -36,11 +37,8 @@ class Stage(NamedTuple):
     total_steps: int
     episode_length: float
     """The mean of recent episodes."""
-
-
-def _default_steps(episode_length: float) -> float:
-    """The longer the episodes, the rarer and noisier the exact signals: 6,400 steps for 40."""
-    return episode_length**3 / 10
+    continuing: bool = False
+    """Whether no episode has ended, nor has a limit. Then its statistics are the long run's."""
 
 
 def _lambda_for(episode_length: float) -> float:
@@ -61,7 +59,8 @@ class WarmUp:
     ) -> None:
         self._inputs, self._channel = objective.inputs, channels.undiscounted
         self._time_limit, self._on_policy = time_limit, on_policy
-        fold = self._fold = channels.sparse_terms
+        fold = self._fold = channels.terms.sparse
+        self._may_last = bool(fold.statistics) and channels.terms.is_mean_or_worst_case
         self._terms = Aggregator.of_fold(fold, objective.text) if fold.statistics else None
         given = [*map(quantity, self._inputs)]
         self._sums = Function([*given, TERMINATED], [channels.undiscounted_sums])
@@ -105,13 +104,15 @@ class WarmUp:
 
         `setting` is the learner's `warm_up`.
         """
-        steps, total, episode = stage
-        length = _default_steps(episode) * self.has_terms if setting is None else setting * total
+        steps, total, episode, continuing = stage
+        may_last = self._may_last or continuing
+        length = self._default_steps(stage, may_last) if setting is None else setting * total
         share, discount = 0.0, 1.0
         self._read()
         if steps < length:
             share = min((1 - steps / length) / _HANDOVER, 1.0)
-            size = self._sample_size(steps / min(length, total) / (1 - _HANDOVER), episode)
+            progress = steps / min(length, total) / (1 - _HANDOVER)
+            size = self._sample_size(progress * may_last, episode)
             # A replay's short targets would carry their errors over a longer horizon.
             discount -= share / max(min(_USUAL_HORIZON, episode / 4), size * self._on_policy, 1)
             if self._terms and len(self._recent):
@@ -119,6 +120,11 @@ class WarmUp:
         lam = _lambda_for(self._time_limit or episode) - _LAMBDA_FALL * share * steps / total
         self._schedule.copy_(torch.tensor([share, discount, lam], dtype=torch.float64))
         return share
+
+    def _default_steps(self, stage: Stage, may_last: bool) -> float:
+        """The longer the episodes, the rarer and noisier the exact signals: 6,400 steps for 40."""
+        steps = stage.episode_length**3 / 10 * self.has_terms
+        return steps if may_last else min(steps, _BRIEF_SHARE * stage.total_steps)
 
     def _sample_size(self, progress: float, episode_length: float) -> float:
         """Grows geometrically to the episodes' length, which it reaches at a `progress` of 1."""

@@ -28,10 +28,10 @@ def dense(method, rewards, exact=0.0):
 
 
 def test_only_a_step_that_sets_an_extreme_counts():
-    method = warmed_up("max()", [5.0] * 10)
-    below, level, above, far = dense(method, [1.0, 5.0, 6.0, 8.0])
-    assert below == level == 0 < above
-    assert far == pytest.approx(3 * above)
+    method = warmed_up("min()", [5.0] * 10)
+    above, level, below, far = dense(method, [9.0, 5.0, 4.0, 2.0])
+    assert above == level == 0 > below
+    assert far == pytest.approx(3 * below)
 
 
 def test_a_mean_gives_each_step_its_share_and_a_sum_stays_exact():
@@ -40,7 +40,7 @@ def test_a_mean_gives_each_step_its_share_and_a_sum_stays_exact():
     assert found.tolist() == pytest.approx((rewards - 2) / LENGTH + 3 * rewards)
 
 
-@pytest.mark.parametrize("objective", ["max()", "worst_mean(3)", "mean() - variance()"])
+@pytest.mark.parametrize("objective", ["mean() - max()", "worst_mean(3)", "-range()"])
 def test_signals_give_the_slope_of_the_expected_objective(objective):
     """Of k independent rewards, as the chances of the three possible ones change."""
     random, values, size = np.random.default_rng(0), np.array([0.0, 1.0, 3.0]), 8
@@ -61,12 +61,20 @@ def test_signals_give_the_slope_of_the_expected_objective(objective):
 
 @pytest.mark.parametrize(
     ("objective", "arguments"),
-    [("max()", {"setting": 0.5}), ("max()", {"length": 10}), ("max()", {"setting": 0})],
+    [("min()", {"setting": 0.5}), ("min()", {"length": 10}), ("max()", {}), ("-variance()", {})],
 )
 def test_the_exact_signals_have_the_last_word(objective, arguments):
     method = warmed_up(objective, [5.0], **arguments)
     assert dense(method, [9.0], exact=0.25).item() == 0.25
     assert method.warm_up.discount == 1
+
+
+def test_only_means_and_worst_cases_may_keep_their_dense_signals():
+    lasting = ["mean()", "min() + mean()", "-max()", "-range()", "bottom_k(40)", "worst_mean(10)"]
+    lasting += ["-max_drawdown()", "logsumexp(-2)", "total() - max().of(abs(reward))"]
+    brief = ["max()", "-min()", "range()", "top_k(3)", "min() + max()", "growth()", "mean()**2"]
+    brief += ["min() - std()", "mean() / std()", "reach_avoid(reward, 1 - reward)"]
+    assert [x for x in lasting + brief if warmed_up(x, [1.0]).warm_up.share] == lasting
 
 
 @pytest.mark.parametrize("objective", ["total()", "sharpe()", "floor(total() / 2)"])
@@ -77,7 +85,7 @@ def test_sums_need_no_warm_up(objective):
 
 @pytest.mark.parametrize("lam", [None, 0.0, 0.7, 1.0])
 def test_targets_are_the_lambda_returns_of_the_working_discount(lam):
-    method, random = warmed_up("max()", [1.0]), np.random.default_rng(0)
+    method, random = warmed_up("min()", [1.0]), np.random.default_rng(0)
     signals, values = (torch.from_numpy(random.normal(size=(50, 3, 1))) for _ in range(2))
     ends = {x: torch.from_numpy(random.random((50, 3)) < 0.1) for x in ("terminated", "truncated")}
     found = method.targets(signals, next_values=values, lam=lam, **ends)

@@ -242,8 +242,9 @@ class DeepAgent[S: DeepSettings](Agent[S]):
         before = self.steps - steps.valid.size
         if before <= 0 or before // _WARM_UP_INTERVAL < self.steps // _WARM_UP_INTERVAL:
             lengths = [len(each.rewards) for _, each in collector.finished]
-            unfinished = self.env_source.time_limit or max(collector.tracker.elapsed.max(), 1)
-            stage = Stage(self.steps, self.total_steps, fmean(lengths or [unfinished]))
+            limit = self.env_source.time_limit
+            length = fmean(lengths or [limit or max(collector.tracker.elapsed.max(), 1)])
+            stage = Stage(self.steps, self.total_steps, length, continuing=not (lengths or limit))
             share = warm_up.advance(stage, self.settings.warm_up, self.random)
             if warm_up.has_terms:  # whose running statistic is mere noise to the dense signals
                 features = self.normalizer.weights[-len(self.method.scalings) :]
