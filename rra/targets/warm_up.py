@@ -67,6 +67,8 @@ class WarmUp:
         self._with_step = Function(
             [*given, *fold.variables], fold.value(fold.stepped(fold.variables))
         )
+        self.outlasts_training = False
+        """Whether this call of `learn` will end before the exact signals begin to take over."""
         self._capacity = min(max(n_envs * (time_limit or 0), _FEWEST_RECENT), _MOST_RECENT)
         self._recent = np.zeros((0, len(given)), np.float32)
         self._unread: list[NDArray[np.float32]] = []
@@ -107,6 +109,7 @@ class WarmUp:
         steps, total, episode, continuing = stage
         may_last = self._may_last or continuing
         length = self._default_steps(stage, may_last) if setting is None else setting * total
+        self.outlasts_training = may_last and length * (1 - _HANDOVER) >= total
         share, discount = 0.0, 1.0
         self._read()
         if steps < length:

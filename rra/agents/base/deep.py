@@ -32,6 +32,7 @@ from rra_kernels.capture import captured
 
 _LARGEST_BATCH = 1024
 _WARM_UP_INTERVAL = 512  # steps between its updates
+_FADING_RATE = 0.02  # at each of those: a sudden new input would upset a trained network
 _LOWEST_ANNEALING = 0.02  # of the learning rate
 _NEAR_A_BOUND = 0.01  # of half an action's range
 # These draw nothing, and are the same in training and in evaluation.
@@ -246,9 +247,11 @@ class DeepAgent[S: DeepSettings](Agent[S]):
             length = fmean(lengths or [limit or max(collector.tracker.elapsed.max(), 1)])
             stage = Stage(self.steps, self.total_steps, length, continuing=not (lengths or limit))
             share = warm_up.advance(stage, self.settings.warm_up, self.random)
-            if warm_up.has_terms:  # whose running statistic is mere noise to the dense signals
+            if warm_up.has_terms:  # to dense signals alone, the running statistic is mere noise
                 features = self.normalizer.weights[-len(self.method.scalings) :]
-                features[collector.tracker.channels.per_episode_features] = 1 - share
+                shown = features[collector.tracker.channels.per_episode_features]
+                rate = 1 if before <= 0 else _FADING_RATE
+                shown += rate * (float(not warm_up.outlasts_training) - shown)
                 self._diagnostics.log("warm_up", share)
 
     def _training_signals(self, stored: Tensor, terminated: Tensor) -> Tensor:
