@@ -73,9 +73,9 @@ class WarmUp:
         self._recent = np.zeros((0, len(given)), np.float32)
         self._unread: list[NDArray[np.float32]] = []
         # A recording reads these where they are, so they are only ever changed in place.
-        self._samples = torch.zeros(len(fold.statistics) + 2, _SAMPLES, dtype=torch.float64)
+        self._samples = torch.from_numpy(np.zeros((len(fold.statistics) + 2, _SAMPLES)))
         """Each sample's statistics, then its value, then its weight."""
-        self._schedule = torch.tensor([0.0, 1.0, _lambda_for(math.inf)], dtype=torch.float64)
+        self._schedule = torch.from_numpy(np.array([0.0, 1.0, _lambda_for(math.inf)]))
 
     @property
     def has_terms(self) -> bool:
@@ -121,12 +121,12 @@ class WarmUp:
             if self._terms and len(self._recent):
                 self._draw_samples(self._terms, size, episode, random)
         lam = _lambda_for(self._time_limit or episode) - _LAMBDA_FALL * share * steps / total
-        self._schedule.copy_(torch.tensor([share, discount, lam], dtype=torch.float64))
+        self._schedule.copy_(torch.from_numpy(np.array([share, discount, lam])))
         return share
 
     def _default_steps(self, stage: Stage, may_last: bool) -> float:
-        """The longer the episodes, the rarer and noisier the exact signals: 6,400 steps for 40."""
-        steps = stage.episode_length**3 / 10 * self.has_terms
+        """The longer the episodes, the rarer and noisier the exact signals: 32,000 steps for 40."""
+        steps = stage.episode_length**3 / 2 * self.has_terms
         return steps if may_last else min(steps, _BRIEF_SHARE * stage.total_steps)
 
     def _sample_size(self, progress: float, episode_length: float) -> float:
@@ -179,5 +179,5 @@ class WarmUp:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._recent, self._unread = np.array(state["recent"]), []
-        self._samples.copy_(torch.as_tensor(state["samples"]))
-        self._schedule.copy_(torch.as_tensor(state["schedule"]))
+        self._samples.copy_(torch.as_tensor(state["samples"], device="cpu"))
+        self._schedule.copy_(torch.as_tensor(state["schedule"], device="cpu"))

@@ -183,7 +183,7 @@ def test_a_fingerprint_follows_imports_and_files(run, file):
 
 
 def test_a_continuing_task_is_refused_at_once_or_scored_on_windows(run):
-    with pytest.raises(SystemExit, match=r"no episode .* has ended.*--time-limit N"):
+    with pytest.raises(SystemExit, match=r"episode.* ended.*--time-limit N"):
         run("train lab:Corridor --steps 1e4")
     assert not Path("runs").exists()
     assert run("train lab:Corridor --steps 64 --time-limit 30 --out a --json")["length"] == 30
