@@ -44,6 +44,7 @@ class Method(ABC):
     Args:
         objective: What is to be maximised.
         time_limit: The most steps in an episode, if there is a limit.
+        training: How the learner uses it.
     """
 
     name: ClassVar[str]
@@ -122,8 +123,8 @@ class Method(ABC):
         """Returns the signals [..., C] from what the tracker gave; if `eased`, the warm-up's."""
         if not self.warm_up or not self.warm_up.has_terms:
             return stored
-        signals, quantities = stored[..., : self.n_values], stored[..., self.n_values :]
-        return self.warm_up.eased(signals, quantities, terminated) if eased else signals
+        signals = stored[..., : self.n_values]
+        return self.warm_up.eased(signals, stored, terminated) if eased else signals
 
     def update_weights(self) -> None:  # noqa: B027
         """Brings `score` up to date with the episodes that training has seen."""

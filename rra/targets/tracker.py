@@ -242,11 +242,16 @@ class InputsAsSignals(Tracker):
 
 
 class SignalsAndInputs(Tracker):
-    """For a warm-up: each step's quantities follow its signals, [n_envs, C + Q]."""
+    """For a warm-up: each step's quantities follow its signals, [n_envs, C + 2 Q].
+
+    Signals are stored as float32, which would lose the difference of two timestamps. So the
+    quantities come rounded to that, and then come their remainders.
+    """
 
     def advance(
         self, inputs: Sequence[Tensor], terminated: Tensor, truncated: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         signals, reached, features = super().advance(inputs, terminated, truncated, valid)
         quantities = torch.where(valid[:, None], torch.stack(list(inputs), dim=1), 0)
-        return torch.cat([signals, quantities], dim=1), reached, features
+        rounded = quantities.float().double()
+        return torch.cat([signals, rounded, quantities - rounded], dim=1), reached, features

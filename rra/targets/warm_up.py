@@ -70,8 +70,8 @@ class WarmUp:
         self.outlasts_training = False
         """Whether this call of `learn` will end before the exact signals begin to take over."""
         self._capacity = min(max(n_envs * (time_limit or 0), _FEWEST_RECENT), _MOST_RECENT)
-        self._recent = np.zeros((0, len(given)), np.float32)
-        self._unread: list[NDArray[np.float32]] = []
+        self._recent = np.zeros((0, len(given)))
+        self._unread: list[NDArray[np.float64]] = []
         # A recording reads these where they are, so they are only ever changed in place.
         self._samples = torch.from_numpy(np.zeros((len(fold.statistics) + 2, _SAMPLES)))
         """Each sample's statistics, then its value, then its weight."""
@@ -97,9 +97,14 @@ class WarmUp:
         """The undiscounted channel's lambda."""
         return self._schedule[2]
 
-    def observe(self, quantities: NDArray[np.float32]) -> None:
-        """Notes the objective's quantities [N, Q] at the latest steps."""
-        self._unread.append(quantities)
+    def _quantities(self, stored: Any) -> Any:
+        """Returns those [..., Q] that `SignalsAndInputs` put at the end of each row."""
+        count = len(self._inputs)
+        return stored[..., -2 * count : -count] + stored[..., -count:]
+
+    def observe(self, stored: NDArray[Any]) -> None:
+        """Notes the latest steps, as the tracker gave them: [N, C + 2 Q]."""
+        self._unread.append(self._quantities(stored.astype(float)))
 
     def advance(self, stage: Stage, setting: float | None, random: np.random.Generator) -> float:
         """Follows the schedule, draws new samples, and returns `share`.
@@ -148,7 +153,7 @@ class WarmUp:
         exponents = np.linspace(_SIZE_SPREAD, 1, _SAMPLES)
         sizes = (size**exponents + random.random(_SAMPLES)).astype(int)
         drawn = self._recent[random.integers(len(self._recent), size=(sizes.max(), _SAMPLES))]
-        columns = {x: drawn[..., self._inputs.index(x)].astype(float) for x in terms.inputs}
+        columns = {x: drawn[..., self._inputs.index(x)] for x in terms.inputs}
         statistics = batched.statistics(terms, columns)[1 - sizes, np.arange(_SAMPLES)].T
         statistics[:, sizes == 1] = [[each.empty] for each in self._fold.statistics]
         values = np.where(sizes == 1, 0, self._fold.post_function(*statistics)[0])
@@ -158,13 +163,13 @@ class WarmUp:
     def contributions(self, quantities: Tensor) -> Tensor:
         """Returns the marginal contributions [...] of steps whose quantities are [..., Q]."""
         *statistics, values, weights = self._samples
-        (after,) = self._with_step(*quantities.double()[..., None].unbind(-2), *statistics)
+        (after,) = self._with_step(*quantities[..., None].unbind(-2), *statistics)
         gains = (after - values).nan_to_num(0, 0, 0)  # top_k has no value on a few steps
         return torch.sum(gains * weights, dim=-1)
 
-    def eased(self, signals: Tensor, quantities: Tensor, terminated: Tensor) -> Tensor:
+    def eased(self, signals: Tensor, stored: Tensor, terminated: Tensor) -> Tensor:
         """Returns the signals [..., C] to learn from. Where quantities are NaN, they are exact."""
-        columns = list(signals.unbind(-1))
+        columns, quantities = list(signals.unbind(-1)), self._quantities(stored.double())
         exact, (sums,) = columns[self._channel], self._sums(*quantities.unbind(-1), terminated)
         mixed = exact + self.share * (sums + self.contributions(quantities) - exact)
         columns[self._channel] = torch.where(quantities[..., 0].isnan(), exact, mixed.float())

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import rra
+from rra.agents import probing
 from rra.experiments.runs.metrics import read_metrics
 from rra.experiments.user_files.fingerprints import fingerprint
 from rra.pages import is_page
@@ -182,8 +183,10 @@ def test_a_fingerprint_follows_imports_and_files(run, file):
             del sys.modules[name]
 
 
-def test_a_continuing_task_is_refused_at_once_or_scored_on_windows(run):
-    with pytest.raises(SystemExit, match=r"episode.* ended.*--time-limit N"):
+def test_a_continuing_task_is_refused_at_once_or_scored_on_windows(run, monkeypatch):
+    monkeypatch.setattr(probing, "LONGEST_EPISODE", 3000)
+    monkeypatch.setattr(probing, "_LONGEST_LIMIT", 1000)
+    with pytest.raises(SystemExit, match=r"no episode .* has ended.*--time-limit N"):
         run("train lab:Corridor --steps 1e4")
     assert not Path("runs").exists()
     assert run("train lab:Corridor --steps 64 --time-limit 30 --out a --json")["length"] == 30

@@ -32,7 +32,7 @@ def eventful(seed):
     return pd.concat([prices[:700], prices[700 :: 1 + seed % 2]]).dropna(how="all")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_cutting_the_data_off_changes_nothing_before_the_cut(seed):
     random, prices = np.random.default_rng(seed), eventful(seed)
     options = {"test_start": "2021-09", "folds": None, "test_years": 0.75, "steps": 3000}

@@ -9,27 +9,37 @@ from gymnasium.spaces import Box, Discrete
 import rra
 from examples.more_problems import Reservoir
 from rra.targets.methods import Training, choose_method
+from rra.targets.tracker import SignalsAndInputs
 from rra.targets.warm_up import Stage
+from tests.agents.toys import quick, same_weights
 
 LENGTH = 200
+
+
+def stored(objective, rewards):
+    """The rows that a learner keeps of these rewards, each as an episode's first."""
+    tracker = SignalsAndInputs(objective, len(rewards))
+    return np.float32(tracker.step(rewards, *np.zeros((2, len(rewards)), bool))[0])
 
 
 def warmed_up(objective, recent, steps=900, setting=None, length=LENGTH):
     """The method, after so many of 1,000 steps. By 900, a sample is as long as an episode."""
     method = choose_method("episode", rra.parse(objective), length, Training(1, True, True))
-    method.warm_up.observe(np.float32(recent).reshape(len(recent), -1))
+    method.warm_up.observe(stored("min()", recent))
     method.warm_up.advance(Stage(steps, 1000, length), setting, np.random.default_rng(0))
     return method
 
 
 def dense(method, rewards, exact=0.0):
-    stored = torch.tensor([[exact, x] for x in rewards])
-    return method.training_signals(stored, torch.zeros(len(stored), dtype=bool), True)[:, 0]
+    rows = torch.from_numpy(stored("min()", rewards))
+    rows[:, 0] = exact
+    return method.training_signals(rows, torch.zeros(len(rows), dtype=bool), True)[:, 0]
 
 
-def test_only_a_step_that_sets_an_extreme_counts():
-    method = warmed_up("min()", [5.0] * 10)
-    above, level, below, far = dense(method, [9.0, 5.0, 4.0, 2.0])
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_only_a_step_that_sets_an_extreme_counts(offset):
+    method = warmed_up("min()", [offset + 5.0] * 10)
+    above, level, below, far = dense(method, offset + np.array([9.0, 5.0, 4.0, 2.0]))
     assert above == level == 0 > below
     assert far == pytest.approx(3 * below)
 
@@ -47,10 +57,14 @@ def test_signals_give_the_slope_of_the_expected_objective(objective):
     chances, change = np.array([0.5, 0.4, 0.1]), np.array([-1.0, 0.0, 1.0])
     episodes = np.indices([3] * size).reshape(size, -1)
     method = warmed_up(objective, values.repeat([500, 400, 100]), setting=1, length=size)
-    found, slopes = [], []
+    found, slopes, rows = [], [], torch.from_numpy(stored("min()", values))
     for _ in range(300):
         method.warm_up.advance(Stage(660, 1000, size), 1, random)
-        found.append(size * dense(method, values.tolist()).numpy() @ change)
+        found.append(
+            size
+            * method.warm_up.eased(rows[:, :1], rows, torch.tensor(False))[:, 0].numpy()
+            @ change
+        )
     for k in range(4, size + 1):  # the samples' sizes are spread evenly in their logarithm
         scores = rra.returns(objective, values[episodes[:k, :: 3 ** (size - k)]])[0]
         drawn = episodes[:k, :: 3 ** (size - k)]
@@ -98,6 +112,15 @@ def test_targets_are_the_lambda_returns_of_the_working_discount(lam):
 def test_ppo_learns_a_minimum_over_a_long_episode():
     agent = rra.PPO(Reservoir, Reservoir.objective, time_limit=Reservoir.steps)
     assert agent.learn(100_000).evaluate(10).value > 0.5  # the river alone gives 0.11
+
+
+@pytest.mark.parametrize("name", ["PPO", "TD3"])
+def test_a_run_that_stops_within_the_warm_up_resumes_exactly(name, tmp_path):
+    straight, stopped = (quick(name, "rra/Wind-v0", "min() + mean()") for _ in range(2))
+    stopped.learn(1600, lambda now: now.steps < 700).save(tmp_path)
+    assert stopped.diagnostics["warm_up"] == 1
+    resumed = rra.load(tmp_path)
+    assert same_weights(straight.learn(1600), resumed.learn(resumed.steps_left))
 
 
 class Shortcut(gymnasium.Env):

@@ -238,8 +238,8 @@ class DeepAgent[S: DeepSettings](Agent[S]):
         """Shows the warm-up the latest steps [..., B], and now and then moves it on."""
         if not (warm_up := self.method.warm_up):
             return
-        if warm_up.has_terms:
-            warm_up.observe(steps.signals[steps.valid][:, self.method.n_values :])
+        if warm_up.has_terms and self.settings.warm_up != 0:
+            warm_up.observe(steps.signals[steps.valid])
         before = self.steps - steps.valid.size
         if before <= 0 or before // _WARM_UP_INTERVAL < self.steps // _WARM_UP_INTERVAL:
             lengths = [len(each.rewards) for _, each in collector.finished]

@@ -167,7 +167,8 @@ class OffPolicyAgent[S: OffPolicySettings](DeepAgent[S]):
         signals, warm_up = replay["stored"]["signals"], self.method.warm_up
         if not warm_up or not warm_up.has_terms or signals.shape[1] > self.method.n_values:
             return replay
-        signals = np.pad(signals, [(0, 0), (0, len(self.objective.inputs))], constant_values=np.nan)
+        added = 2 * len(self.objective.inputs)
+        signals = np.pad(signals, [(0, 0), (0, added)], constant_values=np.nan)
         return replay | {"stored": replay["stored"] | {"signals": signals}}
 
     def copy_for_acting(self) -> Self:
