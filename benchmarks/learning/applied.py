@@ -32,7 +32,7 @@ PROBLEMS = {
     "WindMean": ("rra/Wind-v0", "mean()", 1),
 }
 CASES = [
-    *["Battery:PPO:400", "Battery:PPO:2000", "Bill:PPO:2000", "Battery:SAC:30"],
+    *["Battery:PPO:400", "Battery:PPO:2000", "Bill:PPO:2000", "Battery:SAC:20"],
     *["DesignSearch:PPO:500", "Inventory:PPO:300", "Inventory:DQN:100"],
     *["Routing:PPO:500", "Routing:DQN:50", "Reservoir:PPO:300", "Autoscaler:PPO:300"],
     *["Autoscaler:DQN:100", "Infusion:PPO:300", "Fishery:PPO:300", "Fishery:DQN:100"],

@@ -133,6 +133,8 @@ class QLearningSettings(EpsilonGreedy, Settings):
 @dataclass(frozen=True)
 class DQNSettings(EpsilonGreedy, OffPolicySettings):
     n_envs: int = whole(4)
+    # Its random actions set the extremes of recent steps, against which dense signals are measured.
+    warm_up: float | None = real(0.0, high=1)
     net_arch: tuple[int, ...] = widths((128, 128))
     batch_size: int = whole(128)
     n_steps: int = whole(3)
