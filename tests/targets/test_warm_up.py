@@ -11,7 +11,7 @@ from examples.more_problems import Reservoir
 from rra.targets.methods import Training, choose_method
 from rra.targets.tracker import SignalsAndInputs
 from rra.targets.warm_up import Stage
-from tests.agents.toys import quick, same_weights
+from tests.agents.toys import Script, actions_for, quick, same_weights
 
 LENGTH = 200
 
@@ -121,6 +121,13 @@ def test_a_run_that_stops_within_the_warm_up_resumes_exactly(name, tmp_path):
     assert stopped.diagnostics["warm_up"] == 1
     resumed = rra.load(tmp_path)
     assert same_weights(straight.learn(1600), resumed.learn(resumed.steps_left))
+
+
+def test_short_episodes_under_a_long_limit_have_no_warm_up():
+    env = Script([1.0, 0.0], actions_for("TD3"), terminated=True)
+    agent = quick("TD3", env, "min()", time_limit=1000, learning_starts=50).learn(60)
+    assert agent.diagnostics["warm_up"] == 0
+    assert agent.normalizer.weights.min() == 1
 
 
 class Shortcut(gymnasium.Env):

@@ -240,8 +240,9 @@ class DeepAgent[S: DeepSettings](Agent[S]):
             return
         if warm_up.has_terms and self.settings.warm_up != 0:
             warm_up.observe(steps.signals[steps.valid])
-        before = self.steps - steps.valid.size
-        if before <= 0 or before // _WARM_UP_INTERVAL < self.steps // _WARM_UP_INTERVAL:
+        # More often at first: the episodes may turn out far shorter than their limit.
+        interval = min(1 << max(self.steps.bit_length() - 1, 0), _WARM_UP_INTERVAL)
+        if (self.steps - steps.valid.size) // interval < self.steps // interval:
             lengths = [len(each.rewards) for _, each in collector.finished]
             limit = self.env_source.time_limit
             length = fmean(lengths or [limit or max(collector.tracker.elapsed.max(), 1)])
@@ -250,7 +251,7 @@ class DeepAgent[S: DeepSettings](Agent[S]):
             if warm_up.has_terms:  # to dense signals alone, the running statistic is mere noise
                 features = self.normalizer.weights[-len(self.method.scalings) :]
                 shown = features[collector.tracker.channels.per_episode_features]
-                rate = 1 if before <= 0 else _FADING_RATE
+                rate = _FADING_RATE if self.n_updates else 1
                 shown += rate * (float(not warm_up.outlasts_training) - shown)
                 self._diagnostics.log("warm_up", share)
 
