@@ -11,7 +11,7 @@ from rra.agents.acting.evaluation import margin
 from rra.targets.methods import EpisodeMethod, Method
 
 SEEDS, STEPS = range(20), 20_000
-SETTINGS = {"net_arch": [32, 32], "batch_size": 64, "n_steps": 3}
+SETTINGS = {"net_arch": [32, 32], "batch_size": 64, "n_steps": 3, "warm_up": 0}
 
 
 class Drift(gymnasium.Env):
