@@ -133,10 +133,10 @@ def boating(learner, steps, seed):
 
 
 def reach_avoid(run, seeds):
-    shares = run(boating, [("TD3", 30_000, seed) for seed in seeds])
+    shares = run(boating, [("TD3", 120_000, seed) for seed in seeds])
     table(
         ["learner", "steps", "success", "worst seed"],
-        ["TD3", "30,000", interval(shares, 3), f"{min(shares):.3f}"],
+        ["TD3", "120,000", interval(shares, 3), f"{min(shares):.3f}"],
     )
 
 

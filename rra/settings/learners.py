@@ -39,6 +39,7 @@ class OnPolicySettings(DeepSettings):
     n_steps: int = whole(
         128, "A rollout's steps in each environment; with a replay, a target's rewards."
     )
+    lengthen_rollouts: bool = switch(False, "Double n_steps as often as leaves 120 rollouts.")
     gae_lambda: float | None = real(
         None,
         "From 0, for one-step targets, to 1. By default 0.95, or less with no discount.",

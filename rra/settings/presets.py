@@ -1,5 +1,6 @@
 """Settings that suit an environment better than a learner's defaults. Explicit ones win."""
 
+from collections.abc import Collection
 from typing import Any
 
 # A trade hardly affects later rewards, so looking ahead (lambda > 0) would add only their noise.
@@ -60,10 +61,15 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
 }
 
 
-def defaults_for(learner: str, needs_entropy: bool) -> dict[str, Any]:
-    """Returns the defaults that depend on the kind of problem.
-
-    Under action masks, or among discrete actions whose worth shows only at an episode's end, the
-    first way that works would soon be the only one that PPO tries.
-    """
-    return {"ent_coef": [0.1, 0.0]} if learner == "PPO" and needs_entropy else {}
+def defaults_for(
+    learner: str, chosen: Collection[str], *, by_episode: bool, discrete: bool, masked: bool
+) -> dict[str, Any]:
+    """Returns the defaults that depend on the kind of problem, beside the `chosen` settings."""
+    defaults: dict[str, Any] = {}
+    # The first way that works would soon be the only one tried.
+    if learner == "PPO" and (masked or (by_episode and discrete)):
+        defaults["ent_coef"] = [0.1, 0.0]
+    # An episode's value is a noisy signal, of which a rollout must hold many.
+    if learner == "PPO" and by_episode and "n_steps" not in chosen:
+        defaults["lengthen_rollouts"] = True
+    return defaults

@@ -130,11 +130,16 @@ class Agent[S: Settings](ABC):
                 f"n_envs must be {size}, not {given['n_envs']}: that is how many environments were "
                 "given, and they cannot be copied. Pass a function that makes one"
             )
-        source = self.env_source
-        is_episodic = self.method.name == "episode" and source.actions.discrete
-        preset = defaults_for(self.algorithm(), is_episodic or bool(source.action_mask.counts))
-        preset |= PRESETS.get((self.algorithm(), str(source.id)), {}) if use_preset else {}
-        preset = {k: x for k, x in preset.items() if k not in self.Settings.set_by_subclass()}
+        source, learner, own = self.env_source, self.algorithm(), self.Settings.set_by_subclass()
+        preset = PRESETS.get((learner, str(source.id)), {}) if use_preset else {}
+        defaults = defaults_for(
+            learner,
+            {*preset, *own, *given},
+            by_episode=self.method.name == "episode",
+            discrete=source.actions.discrete,
+            masked=bool(source.action_mask.counts),
+        )
+        preset = {k: x for k, x in (defaults | preset).items() if k not in own}
         return self.Settings.of(preset | given, type(self).__name__)
 
     def _set_up(self) -> None:

@@ -18,6 +18,8 @@ from rra.storage.nesting import Nest
 from rra_kernels.capture import captured
 
 _LOWEST_STD = 0.06  # of the first standard deviation: below this, small steps of the mean are leaps
+_STD_FLOOR = 0.4  # of the ceiling
+_FEWEST_ROUNDS, _LONGEST_ROLLOUT = 120, 4096  # for lengthened rollouts, in steps
 _MAX_PADDED_STEPS = 16_384  # up to here, padding a short rollout is quicker than compiling for it
 
 
@@ -59,8 +61,16 @@ class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
         """Returns the signals [T, B, C] to learn from. Override it to add an intrinsic reward."""
         return signals
 
+    @property
+    def _rollout_length(self) -> int:
+        """The steps of a whole rollout in each environment, during this call of `learn`."""
+        settings = self.settings
+        room = min((self.total_steps - self._first_step) // _FEWEST_ROUNDS, _LONGEST_ROLLOUT)
+        factor = room // (settings.n_steps * settings.n_envs) if settings.lengthen_rollouts else 1
+        return settings.n_steps << max(factor.bit_length() - 1, 0)  # few sizes, few compilations
+
     def _round(self, collector: Collector, max_steps: int) -> None:
-        is_first, length = not self.steps, min(self.settings.n_steps, max_steps)
+        is_first, length = not self.steps, min(self._rollout_length, max_steps)
         self._anneal_std()
         steps = self._collect(collector, length)
         self._follow_warm_up(collector, steps)
@@ -84,10 +94,12 @@ class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
         noises = self.actor.noise((length, collector.size), self.random)
         if self.settings.mirror_noise:
             noises[:, 1::2] = -noises[:, :-1:2]
+        if self._collected and len(self._collected.valid) != self._rollout_length:
+            self._collected = None
         for row, noise in enumerate(noises):
             step = self._step(collector, self._sample_actions(collector.states, noise))
             if self._collected is None:
-                self._collected = allocate(step, self.settings.n_steps)
+                self._collected = allocate(step, self._rollout_length)
             for stored, values in zip(self._collected, step, strict=False):
                 stored[row] = values
         assert self._collected is not None
@@ -143,15 +155,20 @@ class OnPolicyAgent[S: OnPolicySettings](DeepAgent[S]):
 
     def _anneal_std(self) -> None:
         if not self.env_source.actions.discrete:
-            settings = self.settings
+            settings, warm_up = self.settings, self.method.warm_up
             anneals = settings.anneal if settings.anneal_std is None else settings.anneal_std
             share = max(self.progress_remaining, _LOWEST_STD) if anneals else math.inf
-            self._limit_std(settings.log_std_init + math.log(share), self.progress_remaining == 1)
+            ceiling = settings.log_std_init + math.log(share)
+            # Under a worst case or a variance, noise costs so much that a policy would drop it, and
+            # stop learning, long before it is good.
+            has_floor = anneals and warm_up and warm_up.has_terms and settings.warm_up != 0
+            floor = ceiling + math.log(_STD_FLOOR) if has_floor else -math.inf
+            self._limit_std(floor, ceiling, self.progress_remaining == 1)
 
     @captured
-    def _limit_std(self, log_ceiling: Tensor, release: Tensor) -> None:
+    def _limit_std(self, log_floor: Tensor, log_ceiling: Tensor, release: Tensor) -> None:
         assert isinstance(self.actor, GaussianActor)
-        self.actor.limit_std(log_ceiling.float(), release)
+        self.actor.limit_std(log_floor.float(), log_ceiling.float(), release)
 
     def state_dict(self) -> Nest:
         return super().state_dict() | {"log_std_cut": getattr(self.actor, "log_std_cut", None)}

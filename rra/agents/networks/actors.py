@@ -76,7 +76,7 @@ class GaussianActor(Actor):
     """A diagonal Gaussian, whose standard deviation is learned and does not depend on the state."""
 
     log_std_cut: Tensor
-    """[size]: how far `limit_std` has lowered `log_std`."""
+    """[size]: how far `limit_std` has lowered `log_std`; negative where it has raised it."""
 
     def __init__(
         self, architecture: Architecture, state_size: int, action_size: int, log_std: float
@@ -94,11 +94,11 @@ class GaussianActor(Actor):
     def effective_log_std(self) -> Tensor:
         return self.log_std - self.log_std_cut
 
-    def limit_std(self, log_ceiling: Tensor, release: Tensor) -> None:
-        """Lowers the standard deviation to the ceiling. If `release`, earlier cuts are undone."""
+    def limit_std(self, log_floor: Tensor, log_ceiling: Tensor, release: Tensor) -> None:
+        """Moves the standard deviation within limits. If `release`, earlier moves are undone."""
         # A shift, since a clamp would leave `log_std` with no gradient once it was above it.
         earlier = torch.where(release, 0, self.log_std_cut)
-        self.log_std_cut.copy_((self.log_std - log_ceiling).maximum(earlier))
+        self.log_std_cut.copy_(earlier.clamp(self.log_std - log_ceiling, self.log_std - log_floor))
 
     def noise(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
         return random.standard_normal((*shape, len(self.log_std)), np.float32)
