@@ -8,6 +8,8 @@ import argparse
 import sys
 from pathlib import Path
 
+import exact_scores
+import numpy as np
 from trials import interval, results, table
 
 import rra
@@ -17,13 +19,14 @@ import more_problems
 import problems
 
 BILL = "-12*max().of(grid) - total().of(cost)"
-# The environment, the objective if it is not the environment's own, and episodes to score.
+# The environment, the objective if it is not the environment's own, and the episodes to score, or a
+# function that gives the exact value.
 PROBLEMS = {
     "Battery": (problems.Battery, None, 100),
     "Bill": (problems.Battery, BILL, 100),
-    "DesignSearch": (problems.DesignSearch, None, 5000),
+    "DesignSearch": (problems.DesignSearch, None, exact_scores.design_search),
     "Inventory": (problems.Inventory, None, 200),
-    "Routing": (problems.Routing, None, 10_000),
+    "Routing": (problems.Routing, None, exact_scores.routing),
     "Reservoir": (more_problems.Reservoir, None, 200),
     "Autoscaler": (more_problems.Autoscaler, None, 200),
     "Infusion": (more_problems.Infusion, None, 200),
@@ -32,7 +35,7 @@ PROBLEMS = {
     "WindMean": ("rra/Wind-v0", "mean()", 1),
 }
 CASES = [
-    *["Battery:PPO:400", "Battery:PPO:2000", "Bill:PPO:2000", "Battery:SAC:20"],
+    *["Battery:PPO:400", "Battery:PPO:2000", "Bill:PPO:2000", "Battery:SAC:30"],
     *["DesignSearch:PPO:500", "Inventory:PPO:300", "Inventory:DQN:100"],
     *["Routing:PPO:500", "Routing:DQN:50", "Reservoir:PPO:300", "Autoscaler:PPO:300"],
     *["Autoscaler:DQN:100", "Infusion:PPO:300", "Fishery:PPO:300", "Fishery:DQN:100"],
@@ -49,7 +52,20 @@ def score(problem, learner, thousands, contender, seed):
         agent = getattr(rra, learner)(env, "dsum(0.99)", **settings)
     else:
         agent = getattr(rra, learner)(env, objective, method=contender, **settings)
-    return agent.learn(1000 * int(thousands)).evaluate(episodes).score(objective).value
+    agent.learn(1000 * int(thousands))
+    if callable(episodes):
+        return episodes(agent, env())
+    return agent.evaluate(episodes).score(objective).value
+
+
+def best_threshold_for_the_bill():
+    env = problems.Battery()
+    env.objective = BILL
+
+    def rule(threshold):
+        return lambda seen: [(threshold - seen[1]) / env.power]
+
+    return more_problems.best_rule(env, rule, np.arange(5, 6.2, 0.1))
 
 
 if __name__ == "__main__":
@@ -69,3 +85,5 @@ if __name__ == "__main__":
         cells = [f"{interval(x, 3)} ({min(x):.3f})" for x in scores]
         rows.append([problem, learner, f"{thousands}k", *cells])
     table(["problem", "learner", "steps", *(f"{x} (worst)" for x in given.contenders)], *rows)
+    if any(problem == "Bill" for problem, *_ in cases):
+        print(f"\nThe best threshold rule's bill: {best_threshold_for_the_bill():.1f}")

@@ -10,7 +10,8 @@ def _actions(agent, observations, extremes, steps_left=None):
     started = np.isfinite(extremes)
     columns = [observations, np.where(started, extremes, 0), started]
     columns += [np.full(len(started), steps_left)] * (steps_left is not None)
-    return agent.deterministic_actions(np.column_stack(columns).astype(np.float32))[:, 0]
+    states = np.column_stack(columns if agent.method.name == "episode" else columns[:1])
+    return agent.deterministic_actions(states.astype(np.float32))[:, 0]
 
 
 def design_search(agent, env):
