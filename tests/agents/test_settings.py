@@ -159,3 +159,17 @@ def test_with_its_departures_off_td3s_losses_are_the_papers():
     actor_loss = -q(agent.critic, batch.states, agent.actor(batch.states).tanh())[0].mean()
     found = agent.targets(batch, noise), agent.critic_loss(batch, y), agent.actor_loss(batch)
     torch.testing.assert_close(found, (y, critic_loss, actor_loss))
+
+
+@pytest.mark.parametrize(
+    ("objective", "given", "lengths"),
+    [
+        ("max()", {}, [1024, 2048, 4096]),
+        ("max()", {"n_steps": 128}, [1024] * 3),
+        ("dsum(0.9)", {}, [1024] * 3),
+    ],
+)
+def test_a_long_training_has_longer_rollouts_unless_they_are_given(objective, given, lengths):
+    agent = rra.PPO("rra/Wind-v0", objective, use_preset=False, compiled=False, **given)
+    ends = [agent.learn(steps, lambda _: False).steps for steps in (10**5, 3 * 10**5, 10**7)]
+    assert np.diff([0, *ends]).tolist() == lengths

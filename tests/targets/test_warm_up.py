@@ -109,9 +109,14 @@ def test_targets_are_the_lambda_returns_of_the_working_discount(lam):
     torch.testing.assert_close(found, expected)
 
 
-def test_ppo_learns_a_minimum_over_a_long_episode():
-    agent = rra.PPO(Reservoir, Reservoir.objective, time_limit=Reservoir.steps)
-    assert agent.learn(100_000).evaluate(10).value > 0.5  # the river alone gives 0.11
+def test_ppo_learns_a_minimum_over_a_long_episode_and_keeps_exploring():
+    agent, shares = rra.PPO(Reservoir, Reservoir.objective, time_limit=Reservoir.steps), []
+
+    def note(progress):
+        shares.append(progress.diagnostics["std"] / np.exp(-0.5) / agent.progress_remaining)
+
+    assert agent.learn(100_000, note).evaluate(10).value > 0.5  # the river alone gives 0.11
+    assert min(shares) > 0.39
 
 
 @pytest.mark.parametrize("name", ["PPO", "TD3"])
