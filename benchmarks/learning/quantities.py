@@ -32,7 +32,7 @@ TREASURES = {
     124: 19,
 }  # and their steps
 SPEED = "sqrt(observation[2]**2 + observation[3]**2)"
-PENALTIES = {"max": [0, 50, 150, 500, 1500], "total": [3, 10, 30]}
+PENALTIES = {"max": [0, 50, 150, 500], "total": [10, 30]}
 
 
 def random_mdp(learner, number, seed):
